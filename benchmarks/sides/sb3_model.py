@@ -1,0 +1,24 @@
+"""Builds a Stable-Baselines3 or SBX model from settings in the form of `zoo.ZOO`."""
+
+import importlib
+from typing import Any
+
+
+def build_model(library: str, algo: str, env_id: str, settings: dict[str, Any], seed: int) -> Any:
+    import torch
+    from stable_baselines3.common.env_util import make_vec_env
+    from stable_baselines3.common.utils import LinearSchedule
+    from stable_baselines3.common.vec_env import VecNormalize
+
+    torch.set_num_threads(1)
+    arguments = dict(settings["model"])
+    for name in settings.get("linear", []):
+        arguments[name] = LinearSchedule(arguments[name], 0.0, 1.0)
+    if "activation" in settings:
+        activation = {"relu": torch.nn.ReLU, "tanh": torch.nn.Tanh}[settings["activation"]]
+        arguments["policy_kwargs"] = {**arguments["policy_kwargs"], "activation_fn": activation}
+    env = make_vec_env(env_id, n_envs=settings["n_envs"], seed=seed)
+    if "normalize" in settings:
+        env = VecNormalize(env, gamma=arguments.get("gamma", 0.99), **settings["normalize"])
+    model_class = getattr(importlib.import_module(library), algo.upper())
+    return model_class("MlpPolicy", env, seed=seed, device="cpu", **arguments)

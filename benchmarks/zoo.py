@@ -1,0 +1,60 @@
+"""Stable-Baselines3's tuned settings, as rl_zoo3 2.9.2 ships them.
+
+`linear` names the settings that fall to zero over the budget.
+"""
+
+from typing import Any
+
+ZOO: dict[tuple[str, str], dict[str, Any]] = {
+    ("ppo", "CartPole-v1"): {
+        "steps": 100_000,
+        "n_envs": 8,
+        "linear": ["learning_rate", "clip_range"],
+        "model": {
+            "n_steps": 32,
+            "batch_size": 256,
+            "gae_lambda": 0.8,
+            "gamma": 0.98,
+            "n_epochs": 20,
+            "ent_coef": 0.0,
+            "learning_rate": 1e-3,
+            "clip_range": 0.2,
+        },
+    },
+    ("ppo", "Acrobot-v1"): {
+        "steps": 1_000_000,
+        "n_envs": 16,
+        "normalize": {"norm_obs": True, "norm_reward": True},
+        "model": {"n_steps": 256, "gae_lambda": 0.94, "gamma": 0.99, "n_epochs": 4, "ent_coef": 0},
+    },
+    ("ppo", "LunarLander-v3"): {
+        "steps": 1_000_000,
+        "n_envs": 16,
+        "model": {
+            "n_steps": 1024,
+            "batch_size": 64,
+            "gae_lambda": 0.98,
+            "gamma": 0.999,
+            "n_epochs": 4,
+            "ent_coef": 0.01,
+        },
+    },
+    ("sac", "Pendulum-v1"): {"steps": 20_000, "n_envs": 1, "model": {"learning_rate": 1e-3}},
+    ("dqn", "CartPole-v1"): {
+        "steps": 50_000,
+        "n_envs": 1,
+        "model": {
+            "learning_rate": 2.3e-3,
+            "batch_size": 64,
+            "buffer_size": 100_000,
+            "learning_starts": 1000,
+            "gamma": 0.99,
+            "target_update_interval": 10,
+            "train_freq": 256,
+            "gradient_steps": 128,
+            "exploration_fraction": 0.16,
+            "exploration_final_eps": 0.04,
+            "policy_kwargs": {"net_arch": [256, 256]},
+        },
+    },
+}

@@ -1,0 +1,55 @@
+"""Reinforcement learning that reaches a good policy soon, and says how sure it is.
+
+Names load when first used, so that `import keelrl` and `keelrl --help` stay quick.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from keelrl.errors import InputError, KeelError, RunError
+from keelrl.version import __version__
+
+if TYPE_CHECKING:
+    from keelrl.api.catalog import describe
+    from keelrl.api.evaluation import evaluate
+    from keelrl.api.policies import load
+    from keelrl.api.results import Run
+    from keelrl.api.resuming import resume
+    from keelrl.api.training import train
+    from keelrl.runs.events import Event
+    from keelrl.runs.policy import Policy
+
+_HOMES = {
+    "Event": "runs.events",
+    "Policy": "runs.policy",
+    "Run": "api.results",
+    "describe": "api.catalog",
+    "evaluate": "api.evaluation",
+    "load": "api.policies",
+    "resume": "api.resuming",
+    "train": "api.training",
+}
+__all__ = [
+    "Event",
+    "InputError",
+    "KeelError",
+    "Policy",
+    "Run",
+    "RunError",
+    "__version__",
+    "describe",
+    "evaluate",
+    "load",
+    "resume",
+    "train",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'keelrl' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"keelrl.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

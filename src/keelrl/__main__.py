@@ -1,0 +1,3 @@
+from keelrl.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""The public functions. Each command is a thin shell over one of them."""

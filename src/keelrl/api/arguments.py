@@ -1,0 +1,95 @@
+"""Checks the arguments that several public functions share."""
+
+import math
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from keelrl.envs.source import EnvSource, find_source
+from keelrl.errors import InputError
+from keelrl.runs import catalog
+from keelrl.runs.request import Code
+from keelrl.store.processes import available_cores
+from keelrl.store.run_config import RunConfig
+from keelrl.store.values import require_count
+
+MAX_STEPS = 2_000_000_000  # the compiled clock is a 32-bit integer
+MAX_SEEDS = 10_000
+MAX_FIRST_SEED = 2**31 - 1
+MAX_WORKERS = 1024
+
+PathLike = str | os.PathLike[str]
+
+
+def as_path(name: str, value: Any) -> Path:
+    if not isinstance(value, str | os.PathLike) or not os.fspath(value):
+        raise InputError(f"{name} must be a path, not {value!r}.")
+    return Path(value).expanduser()
+
+
+def as_steps(value: Any) -> int | None:
+    return None if value is None else require_count("steps", value, 1, MAX_STEPS)
+
+
+def as_seeds(count: Any, first: Any) -> list[int]:
+    first = require_count("seed", first, 0, MAX_FIRST_SEED)
+    return list(range(first, first + require_count("seeds", count, 1, MAX_SEEDS)))
+
+
+def as_mark(value: Any) -> float | None:
+    try:
+        if value is None or math.isfinite(float(value)):
+            return value if value is None else float(value)
+    except (TypeError, ValueError):
+        pass
+    raise InputError(f"stop_at must be a return, such as 475, not {value!r}.")
+
+
+def as_mapping(name: str, value: Any) -> dict[str, Any]:
+    if value is not None and not isinstance(value, Mapping):
+        raise InputError(f"{name} must be a mapping from names to values, not {value!r}.")
+    return dict(value or {})
+
+
+def as_code(algo: Any, addons: Any, network: Any) -> Code:
+    several = isinstance(addons, list | tuple)
+    chosen = [
+        catalog.checked_choice("add-on", a) for a in (addons if several else filter(None, [addons]))
+    ]
+    return Code(
+        algo=algo and catalog.checked_choice("algorithm", algo),
+        addons=tuple({catalog.name_of(addon): addon for addon in chosen}.values()),
+        network=network,
+    )
+
+
+def crew_size(workers: Any, jobs: int, threads: int, *sources: EnvSource | None) -> int:
+    """0 means this process, where the user's own environment object has to stay."""
+    wanted = max(available_cores() // threads, 1) if workers is None else workers
+    wanted = require_count("workers", wanted, 0, MAX_WORKERS)
+    has_object = any(source and source.instance is not None for source in sources)
+    return 0 if has_object else min(wanted, jobs)
+
+
+def stored_source(config: RunConfig, env: Any, env_args: Any) -> EnvSource:
+    """The run's own environment, unless the user names one."""
+    args = as_mapping("env_args", env_args)
+    if env is not None:
+        same = (
+            isinstance(env, str)
+            and config.env_ref
+            and env.rpartition(":")[2] == config.env.rpartition(":")[2]
+        )
+        return find_source(env, config.env_args | args if same else args)
+    if config.env_ref is None:
+        raise InputError(
+            f"This run was trained on a Python object ({config.env}), which it cannot name. "
+            "Give the environment again with --env, or env=..."
+        )
+    try:
+        return find_source(config.env_ref, config.env_args | args)
+    except InputError as error:
+        raise InputError(
+            f"{error} If the run's environment has moved, give it with --env."
+        ) from None

@@ -1,0 +1,42 @@
+"""`keelrl.describe`."""
+
+import inspect
+from typing import Any
+
+from keelrl.errors import unknown_name
+from keelrl.runs import catalog
+from keelrl.runs.recipes import recipes
+from keelrl.runs.settings import RunSettings
+from keelrl.store.settings import describe_settings
+
+
+def describe(name: str | None = None) -> dict[str, Any]:
+    """All algorithms, add-ons and recipes; or the settings and defaults of the one named."""
+    if name is None:
+        return {
+            "algorithms": {
+                x: _summary(catalog.instance_of("algorithm", x)) for x in catalog.ALGORITHMS
+            },
+            "addons": {x: _summary(catalog.instance_of("add-on", x)) for x in catalog.ADDONS},
+            "recipes": {env: list(algos) for env, algos in recipes().items()},
+        }
+    if name.lower() in catalog.ADDONS:
+        addon = catalog.instance_of("add-on", name.lower())
+        settings = describe_settings(addon, f"{name.lower()}.")
+        return {"name": name.lower(), "summary": _summary(addon), "settings": settings}
+    if name.lower() not in catalog.ALGORITHMS and ":" not in name:
+        raise unknown_name("algorithm or add-on", name, [*catalog.ALGORITHMS, *catalog.ADDONS])
+    choice = catalog.checked_choice("algorithm", name)
+    algorithm = catalog.instance_of("algorithm", choice)
+    return {
+        "name": catalog.name_of(choice),
+        "summary": _summary(algorithm),
+        "steps": getattr(algorithm, "default_steps", None),
+        "settings": describe_settings(algorithm),
+        "run_settings": describe_settings(RunSettings()),
+        "recipes": {env: algos[choice] for env, algos in recipes().items() if choice in algos},
+    }
+
+
+def _summary(part: Any) -> str:
+    return (inspect.getdoc(part) or "").partition("\n")[0]

@@ -1,0 +1,50 @@
+"""`keelrl.evaluate`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from keelrl.api import arguments
+from keelrl.api.arguments import PathLike
+from keelrl.api.results import Run
+from keelrl.errors import KeelError
+from keelrl.runs.crew import Crew
+from keelrl.runs.request import Scoring
+from keelrl.runs.summary import policy_file, summarize
+from keelrl.store.run_folder import RunFolder
+from keelrl.store.values import require_count
+
+MAX_EPISODES = 10_000_000
+
+
+def evaluate(
+    run: PathLike,
+    *,
+    episodes: int | str = 100,
+    seed: int | None = None,
+    which: str = "best",
+    env: Any = None,
+    env_args: Mapping[str, Any] | None = None,
+    algo: Any = None,
+    network: Any = None,
+    workers: int | None = None,
+) -> Run:
+    """Score each seed's stored policy on the real environment. The run folder is not changed."""
+    folder = RunFolder(arguments.as_path("run", run))
+    config = folder.read_config()
+    policy_file(folder, seed, which)  # refuses a wrong seed, or a run with nothing to score
+    count = require_count("episodes", episodes, 1, MAX_EPISODES)
+    source = arguments.stored_source(config, env, env_args)
+    code = arguments.as_code(algo, None, network)
+    seeds = config.seeds if seed is None else [seed]
+    jobs = [
+        Scoring(folder=folder.path, code=code, env=source, seed=one, which=which, episodes=count)
+        for one in seeds
+        if folder.seed(one).policy("best").exists()
+    ]
+    with Crew(arguments.crew_size(workers, len(jobs), 1, source)) as crew:
+        outcomes = crew.run("keelrl.runs.scoring:score_seed", jobs, lambda event: False)
+    for outcome in outcomes:
+        if isinstance(outcome, KeelError):
+            raise outcome
+    results = dict.fromkeys(seeds) | {outcome["seed"]: outcome for outcome in outcomes}
+    return Run(summarize(folder, config, results) | {"env": source.name, "stop_at": None})

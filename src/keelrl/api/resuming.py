@@ -1,0 +1,72 @@
+"""`keelrl.resume`."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from keelrl.api import arguments
+from keelrl.api.arguments import PathLike
+from keelrl.api.conducting import Callback, conduct
+from keelrl.api.results import Run
+from keelrl.envs.source import find_source
+from keelrl.errors import InputError
+from keelrl.runs.crew import Crew
+from keelrl.runs.request import Request
+from keelrl.runs.settings import RunSettings
+from keelrl.store.run_folder import RunFolder
+from keelrl.store.settings import with_values
+
+
+def resume(
+    run: PathLike,
+    *,
+    steps: int | str | None = None,
+    seeds: int | None = None,
+    env: Any = None,
+    env_args: Mapping[str, Any] | None = None,
+    eval_env: Any = None,
+    algo: Any = None,
+    addons: Sequence[Any] | None = None,
+    network: Any = None,
+    workers: int | None = None,
+    callbacks: Sequence[Callback] = (),
+) -> Run:
+    """Finish a run, or extend it to new totals of steps or seeds. See docs/api.md."""
+    folder = RunFolder(arguments.as_path("run", run))
+    folder.read_config()  # before the lock, which would make a folder that is not there
+    with folder.locked():
+        stored = folder.read_config()
+        total = arguments.as_steps(steps) or stored.steps
+        numbers = arguments.as_seeds(len(stored.seeds) if seeds is None else seeds, stored.seeds[0])
+        for name, new, old in (
+            ("steps", total, stored.steps),
+            ("seeds", len(numbers), len(stored.seeds)),
+        ):
+            if new < old:
+                raise InputError(
+                    f"On resume, {name} is the new total, so it must be at least {old:,}, not {new:,}."
+                )
+        source = arguments.stored_source(stored, env, env_args)
+        eval_source = None if eval_env is None else find_source(eval_env)
+        if stored.loop == "twin" and (source.ref != stored.env_ref or source.args):
+            raise InputError(
+                f"This run trains on the twin of {stored.env}, which cannot be changed. "
+                "To carry its policy to another environment, use `keelrl train ENV --init RUN`."
+            )
+        if source.ref:
+            stored = replace(stored, env_ref=source.ref, env_args=source.args)
+        threads = with_values(RunSettings(), stored.settings).threads
+        request = Request(
+            env=source,
+            eval_env=eval_source,
+            code=arguments.as_code(algo, addons, network),
+            steps=total,
+            seeds=numbers,
+            stop_at=stored.stop_at,
+            settings=stored.settings,
+            init=None,
+            workers=arguments.crew_size(workers, len(numbers), threads, source, eval_source),
+        )
+        with Crew(request.workers, threads) as crew:
+            plan = crew.call("keelrl.runs.replanning:plan_resume", (stored, request))
+            return conduct(crew, folder, plan, request, callbacks)

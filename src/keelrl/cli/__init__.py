@@ -1,0 +1,1 @@
+"""The `keelrl` command: arguments and display."""

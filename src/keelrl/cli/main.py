@@ -1,0 +1,182 @@
+"""The commands. Each passes its arguments to one function of `keelrl`, and shows the answer."""
+
+import signal
+from typing import Annotated
+
+from typer import Argument, Exit, Option, Typer
+
+import keelrl
+from keelrl.cli import options
+from keelrl.cli.outcome import answer
+from keelrl.store.values import split_pairs
+
+app = Typer(
+    help="Reinforcement learning that reaches a good policy soon, and says how sure it is.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+ENV_HELP = "A Gymnasium id, or a class or function as module:name or path/to/file.py:name."
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"keelrl {keelrl.__version__}")
+        raise Exit
+
+
+@app.callback()
+def _common(
+    version: Annotated[
+        bool, Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+@app.command()
+def train(
+    env: Annotated[str | None, Argument(metavar="ENV", help=ENV_HELP)] = None,
+    algo: Annotated[
+        str | None,
+        Option(
+            metavar="NAME", help="ppo, dqn, sac or file.py:Class. The default suits the spaces."
+        ),
+    ] = None,
+    steps: Annotated[
+        str | None, Option(metavar="N", help="Steps per seed: 100000, 100k or 1e5.")
+    ] = None,
+    seeds: Annotated[
+        int | None, Option(metavar="N", help="How many seeds; one by default.")
+    ] = None,
+    seed: Annotated[
+        int | None, Option(metavar="FIRST", help="The first seed; 0 by default.")
+    ] = None,
+    addons: Annotated[
+        list[str] | None,
+        Option("--with", metavar="ADDON", help="per, or file.py:Class. Repeatable."),
+    ] = None,
+    settings: Annotated[
+        list[str] | None,
+        Option("--set", metavar="KEY=VALUE", help="A setting; see `keelrl list`. Repeatable."),
+    ] = None,
+    config: Annotated[
+        str | None, Option(metavar="FILE.toml", help="Options from a file; flags win.")
+    ] = None,
+    env_args: options.EnvArgs = None,
+    stop_at: Annotated[
+        float | None, Option(metavar="RETURN", help="End a seed once it passes this.")
+    ] = None,
+    init: Annotated[
+        str | None, Option(metavar="RUN", help="Start from another run's policy.")
+    ] = None,
+    workers: options.Workers = None,
+    out: Annotated[
+        str | None, Option(metavar="DIR", help="A new folder; by default under runs/.")
+    ] = None,
+    json: options.Json = False,
+) -> None:
+    """Train a policy, score it on the real environment, and leave a run folder."""
+    from keelrl.cli import display, progress
+
+    with answer(json, display.show_run) as give, progress.watching() as watcher:
+        run = keelrl.train(
+            env,
+            algo=algo,
+            steps=steps,
+            seeds=seeds,
+            seed=seed,
+            addons=addons or None,
+            settings=split_pairs("--set", settings or []),
+            config=config,
+            env_args=options.env_args_of(env_args),
+            stop_at=stop_at,
+            init=init,
+            workers=workers,
+            out=out,
+            callbacks=[watcher],
+        )
+        give(run.summary)
+
+
+@app.command()
+def resume(
+    run: options.RunPath,
+    steps: Annotated[str | None, Option(metavar="N", help="A new total of steps per seed.")] = None,
+    seeds: Annotated[int | None, Option(metavar="N", help="A new total of seeds.")] = None,
+    env: options.EnvAgain = None,
+    env_args: options.EnvArgs = None,
+    algo: options.AlgoAgain = None,
+    addons: Annotated[
+        list[str] | None,
+        Option("--with", metavar="FILE.py:CLASS", help="Your own add-on, if it used one."),
+    ] = None,
+    workers: options.Workers = None,
+    json: options.Json = False,
+) -> None:
+    """Finish a run, or extend it with more steps or seeds."""
+    from keelrl.cli import display, progress
+
+    with answer(json, display.show_run) as give, progress.watching() as watcher:
+        resumed = keelrl.resume(
+            run,
+            steps=steps,
+            seeds=seeds,
+            env=env,
+            env_args=options.env_args_of(env_args),
+            algo=algo,
+            addons=addons,
+            workers=workers,
+            callbacks=[watcher],
+        )
+        give(resumed.summary)
+
+
+@app.command("eval")
+def evaluate(
+    run: options.RunPath,
+    episodes: Annotated[str, Option(metavar="N", help="Episodes per seed.")] = "100",
+    seed: options.OneSeed = None,
+    which: options.Which = "best",
+    env: options.EnvAgain = None,
+    env_args: options.EnvArgs = None,
+    algo: options.AlgoAgain = None,
+    workers: options.Workers = None,
+    json: options.Json = False,
+) -> None:
+    """Score a run's policies again."""
+    from keelrl.cli import display
+
+    with answer(json, display.show_scores) as give:
+        scored = keelrl.evaluate(
+            run,
+            episodes=episodes,
+            seed=seed,
+            which=which,
+            env=env,
+            env_args=options.env_args_of(env_args),
+            algo=algo,
+            workers=workers,
+        )
+        give(scored.summary)
+
+
+@app.command("list")
+def describe(
+    name: Annotated[
+        str | None, Argument(metavar="[NAME]", help="An algorithm or an add-on.")
+    ] = None,
+    json: options.Json = False,
+) -> None:
+    """Show the algorithms and add-ons, or one's settings and defaults."""
+    from keelrl.cli import display
+
+    with answer(json, display.show_catalog) as give:
+        give(keelrl.describe(name))
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    app(prog_name="keelrl")

@@ -1,0 +1,1 @@
+"""Gymnasium environments seen as arrays, and environments that compile."""

@@ -1,0 +1,90 @@
+"""Several Gymnasium environments behind one array interface."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from keelrl.envs.adapter import Adapter
+from keelrl.envs.reader import NotFiniteError, ObservationReader
+from keelrl.errors import InputError, KeelError, RunError
+from keelrl.spaces.actions import Action
+from keelrl.spaces.observations import Observation
+from keelrl.spaces.task import Task
+from keelrl.store.references import users_traceback
+
+
+class Outcome(NamedTuple):
+    obs: Observation
+    reward: np.ndarray
+    terminated: np.ndarray
+    truncated: np.ndarray
+
+
+class Envs(Protocol):
+    """Results always cover all `count` environments; those left out keep their observation."""
+
+    count: int
+
+    def reset(self, seeds: Mapping[int, int]) -> Observation:
+        """Start an episode in each of the environments that `seeds` names."""
+
+    def step(self, action: Action, active: Sequence[int]) -> Outcome: ...
+
+    def close(self) -> None: ...
+
+
+class LocalEnvs:
+    """Steps environments one after another in this process. It never resets one unasked."""
+
+    def __init__(self, envs: Sequence[Any], task: Task, *, owned: bool = True) -> None:
+        self.count = len(envs)
+        self.adapters = [Adapter(env) for env in envs]
+        self._task, self._owned = task, owned
+        self._reader = ObservationReader(task, self.count)
+
+    def reset(self, seeds: Mapping[int, int]) -> Observation:
+        for index, seed in seeds.items():
+            adapter = self.adapters[index]
+            self._reader.write(index, adapter.reset(seed))
+            if self._task.masked:
+                self._reader.write_mask(index, adapter.mask())
+        return self._reader.read()
+
+    def step(self, action: Action, active: Sequence[int]) -> Outcome:
+        actions = self._task.actions.decode_each(action)
+        rewards = np.zeros(self.count)
+        terminated, truncated = np.zeros(self.count, bool), np.zeros(self.count, bool)
+        for index in active:
+            adapter = self.adapters[index]
+            obs, reward, terminated[index], truncated[index] = adapter.step(actions[index])
+            if not math.isfinite(reward):
+                raise NotFiniteError(f"the reward is {reward}")
+            rewards[index] = reward
+            self._reader.write(index, obs)
+            if self._task.masked:
+                self._reader.write_mask(index, adapter.mask(), terminated=terminated[index])
+        return Outcome(self._reader.read(), rewards, terminated, truncated)
+
+    def close(self) -> None:
+        for adapter in self.adapters if self._owned else ():
+            getattr(adapter.env, "close", lambda: None)()
+
+
+def blame(error: Exception, place: str) -> KeelError:
+    """What went wrong in an environment, as an error that says where."""
+    if isinstance(error, NotFiniteError):
+        return RunError(f"{place}: {error}. Nothing can be learned from that; find its source.")
+    if isinstance(error, KeelError):
+        return (InputError if isinstance(error, InputError) else RunError)(f"{place}: {error}")
+    return RunError(f"{place}: the environment raised an error.\n{users_traceback(error)}")
+
+
+@contextmanager
+def blaming(place: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        raise blame(error, place) from None

@@ -1,0 +1,78 @@
+"""Accepts gymnax's interface, old and new, without depending on gymnax."""
+
+import copy
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from gymnasium import spaces
+from jax import Array
+
+from keelrl.envs.compiled import Transition
+from keelrl.errors import InputError
+
+
+class GymnaxEnv:
+    def __init__(self, made: Any) -> None:
+        """`made` is the environment, or the (environment, params) that `gymnax.make` returns."""
+        if isinstance(made, tuple):
+            self.env, self.params = made
+        else:
+            self.env, self.params = made, getattr(made, "default_params", None)
+        self.observation_space = _gymnasium_space(self.env.observation_space(self.params))
+        self.action_space = _gymnasium_space(self.env.action_space(self.params))
+        limit = getattr(self.params, "max_steps_in_episode", None)
+        self.time_limit = None if limit is None else int(limit)
+
+    def reset(self, key: Array) -> tuple[Any, Any]:
+        reset = self.env.reset_env if hasattr(self.env, "reset_env") else self.env.reset
+        obs, state = reset(key, self.params)
+        return (state, obs), obs
+
+    def step(self, key: Array, state: Any, action: Any) -> Transition:
+        state, obs_before = state
+        step = self.env.step_env if hasattr(self.env, "step_env") else self.env.step
+        obs, after, reward, *flags, info = step(key, state, action, self.params)
+        if len(flags) == 2:
+            obs = info.get("final_observation", obs)
+            return Transition((after, obs), obs, reward, *flags)
+        terminated = ended = jnp.asarray(flags[0], bool)
+        if self.time_limit is not None:
+            # Older gymnax folds the time limit into its one flag. Ask again with a later limit.
+            later = _replace(self.params, max_steps_in_episode=self.time_limit + 1)
+            terminated = ended & jnp.asarray(step(key, state, action, later)[3], bool)
+        if not hasattr(self.env, "step_env"):
+            # `step` has already reset. The last observation it showed is the nearest thing left.
+            obs = jax.tree.map(lambda old, new: jnp.where(ended, old, new), obs_before, obs)
+        return Transition((after, obs), obs, reward, terminated, ended & ~terminated)
+
+
+def _replace(params: Any, **changes: Any) -> Any:
+    if dataclasses.is_dataclass(params):
+        return dataclasses.replace(params, **changes)  # type: ignore[type-var]
+    if hasattr(params, "_replace"):
+        return params._replace(**changes)
+    changed = copy.copy(params)
+    vars(changed).update(changes)
+    return changed
+
+
+def _gymnasium_space(space: Any) -> Any:
+    if isinstance(space, spaces.Space):
+        return space
+    if hasattr(space, "spaces"):
+        if isinstance(space.spaces, dict):
+            return spaces.Dict({key: _gymnasium_space(s) for key, s in space.spaces.items()})
+        return spaces.Tuple([_gymnasium_space(child) for child in space.spaces])
+    if hasattr(space, "n"):
+        return spaces.Discrete(int(space.n))
+    if hasattr(space, "low"):
+        shape = tuple(np.atleast_1d(space.shape).astype(int).tolist())
+        dtype = np.dtype(getattr(space, "dtype", np.float32))
+        low, high = (np.broadcast_to(np.asarray(x, dtype), shape) for x in (space.low, space.high))
+        return spaces.Box(low, high, shape, dtype.type)
+    raise InputError(
+        f"{type(space).__name__} is no gymnax space. Use Discrete, Box, Dict or Tuple."
+    )

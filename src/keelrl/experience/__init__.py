@@ -1,0 +1,1 @@
+"""Steps, and the ways they are kept, drawn and scaled for learning."""

@@ -1,0 +1,113 @@
+"""The host loop: Python steps the environments, and calls compiled acting and learning."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax import Array
+
+from keelrl.envs.training import TrainingEnvs
+from keelrl.experience.steps import Steps
+from keelrl.loops.agent import Memory, PolicyState
+from keelrl.loops.interface import EnvSnapshot
+from keelrl.loops.keys import seed_bits
+from keelrl.loops.learner import Learner, LearnerState
+from keelrl.loops.numbers import numbers_in, with_numbers
+from keelrl.loops.programs import Compiler, SeedAxis
+from keelrl.loops.tally import Tally
+
+
+class HostState(NamedTuple):
+    learner: LearnerState
+    memory: Memory
+
+
+class HostLoop:
+    stride = 1
+
+    def __init__(
+        self, learner: Learner, envs: Sequence[TrainingEnvs], axis: SeedAxis, compiler: Compiler
+    ) -> None:
+        self.axis, self.envs, self._learner = axis, envs, learner
+        self._numbers = jax.device_put(numbers_in(learner))
+        self._bits = jax.device_put(axis.join([seed_bits(own.seed) for own in envs]))
+        self._init = compiler(axis.over_seeds(self._initial_state, shared=2), "init")
+        self._act = compiler(axis.over_seeds(self._acting, shared=2), "act")
+        self._learn = compiler(axis.over_seeds(self._learning, shared=2), "learn", donate=(3,))
+        self.state: Any = None
+
+    def start(self, policy: PolicyState | None) -> None:
+        self.state = self._init(self._numbers, policy, self._bits)
+        for own in self.envs:
+            own.start()
+
+    def advance(self, cycle: int, count: int) -> list[Tally]:
+        assert count == self.stride
+        learner, memory = self.state
+        steps, later_memory = self._collect(learner.policy, memory, cycle)
+        clock = np.int32(cycle)
+        learner, tally = self._learn(
+            self._numbers, clock, self._bits, learner, steps, memory.frames
+        )
+        self.state = HostState(learner, later_memory)
+        return [self.axis.pick(tally, index) for index in range(self.axis.count)]
+
+    def blank_state(self) -> HostState:
+        return jax.eval_shape(self._initial_state, self._numbers, None, seed_bits(0))
+
+    def snapshot_envs(self, index: int) -> EnvSnapshot:
+        return self.envs[index].snapshot()
+
+    def restore(self, states: Sequence[Any], envs: Sequence[EnvSnapshot]) -> list[bool]:
+        self.state = jax.device_put(self.axis.join(states), may_alias=False)
+        return [own.restore(snapshot) for own, snapshot in zip(self.envs, envs, strict=True)]
+
+    def close(self) -> None:
+        self.state = None
+        for own in self.envs:
+            own.envs.close()
+
+    def _collect(self, policy: PolicyState, memory: Memory, cycle: int) -> tuple[Steps, Memory]:
+        axis, cadence = self.axis, self._learner.cadence
+        rollouts: list[list[Steps]] = [[] for _ in self.envs]
+        for clock in range(cycle * cadence.steps, (cycle + 1) * cadence.steps, cadence.n_envs):
+            moment = axis.join([own.now for own in self.envs])
+            *chosen, memory = self._act(
+                self._numbers, np.int32(clock), self._bits, policy, moment, memory
+            )
+            for index, own in enumerate(self.envs):
+                (obs, first), (action, extras) = own.now, axis.pick(chosen, index)
+                after, reward, terminated, truncated = own.step(action)
+                step = Steps(obs, first, action, reward, after, terminated, truncated, extras)
+                rollouts[index].append(step)
+        return axis.join([_stacked(rollout) for rollout in rollouts]), memory
+
+    def _initial_state(self, numbers: Array, policy: Any, bits: Array) -> HostState:
+        learner = with_numbers(self._learner, numbers)
+        return HostState(
+            learner.init(bits, policy), learner.agent.blank_memory(learner.cadence.n_envs)
+        )
+
+    def _acting(
+        self, numbers: Array, clock: Array, bits: Array, policy: Any, moment: Any, memory: Memory
+    ) -> Any:
+        learner = with_numbers(self._learner, numbers)
+        action, memory, extras = learner.act(bits, policy, moment, memory, clock)
+        return action, extras, memory
+
+    def _learning(
+        self,
+        numbers: Array,
+        cycle: Array,
+        bits: Array,
+        state: LearnerState,
+        steps: Steps,
+        frames: Any,
+    ) -> tuple[LearnerState, Tally]:
+        return with_numbers(self._learner, numbers).learn(bits, state, steps, frames, cycle)
+
+
+def _stacked(rollout: list[Steps]) -> Steps:
+    steps = jax.tree.map(lambda *rows: np.array(rows), *rollout)
+    return steps._replace(reward=steps.reward.astype(np.float32))

@@ -1,0 +1,45 @@
+"""Running means of named signals, as one array so that a compiled call hands back just that."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+T = TypeVar("T")
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Tally:
+    names: tuple[str, ...] = field(metadata={"static": True})
+    sums: Any  # [2, name]: totals, then counts
+
+    @classmethod
+    def of(cls, totals_and_counts: Mapping[str, tuple[Any, Any]]) -> "Tally":
+        pairs = list(totals_and_counts.values())
+        flat = jnp.array([pair[row] for row in (0, 1) for pair in pairs], jnp.float32)
+        return cls(tuple(totals_and_counts), flat.reshape(2, len(pairs)))
+
+    def joined(self, other: "Tally") -> "Tally":
+        return Tally(self.names + other.names, jnp.concatenate([self.sums, other.sums], 1))
+
+
+def repeat(
+    step: Callable[[T, Array], tuple[T, Tally]], state: T, first: Any, count: Any
+) -> tuple[T, Tally]:
+    """Run `step` for each index from `first`, and add up its tallies. `count` may be traced."""
+    step = jax.jit(step)  # so that asking for the tally's shape does not trace it twice
+    first = jnp.int32(first)
+    shape = jax.eval_shape(step, state, first)[1]
+
+    def body(index: Array, carried: tuple[T, Array]) -> tuple[T, Array]:
+        state, tally = step(carried[0], index)
+        return state, carried[1] + tally.sums
+
+    state, sums = jax.lax.fori_loop(
+        first, first + count, body, (state, jnp.zeros(shape.sums.shape))
+    )
+    return state, Tally(shape.names, sums)

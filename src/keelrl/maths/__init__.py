@@ -1,0 +1,1 @@
+"""Returns, targets, losses and distributions: arrays in, arrays out."""

@@ -1,0 +1,1 @@
+"""Encoders, heads and ensembles. The only package that names Flax."""

@@ -1,0 +1,52 @@
+"""Networks whose output is an action value."""
+
+import jax
+import jax.numpy as jnp
+from flax import linen as nn
+from jax import Array
+
+from keelrl.maths.values import dueling
+from keelrl.networks.encoder import Encoder
+from keelrl.networks.layers import Activation, Body, Linear
+from keelrl.spaces.observations import Observation
+from keelrl.spaces.task import Task
+
+
+class QNetwork(nn.Module):
+    """Q(s, ·) for one discrete choice. Without a key, noisy layers use their means."""
+
+    task: Task
+    hidden: tuple[int, ...]
+    activation: Activation
+    layer_norm: bool = False
+    dueling: bool = False
+    noisy: bool = False
+
+    @nn.compact
+    def __call__(self, obs: Observation, key: Array | None = None) -> Array:
+        body_key, head_key = (
+            jax.random.split(key) if self.noisy and key is not None else (None, None)
+        )
+        body = Body(self.task, self.hidden, self.activation, self.layer_norm, self.noisy)
+        head = Linear(self.task.actions.sizes[0] + self.dueling, 0.5, self.noisy)
+        out = head(body(Encoder()(obs), body_key), head_key)
+        return dueling(value=out[..., 0], advantage=out[..., 1:]) if self.dueling else out
+
+
+class CriticEnsemble(nn.Module):
+    """Q(s, a) for continuous actions from `count` critics, as [critics, batch]."""
+
+    task: Task
+    hidden: tuple[int, ...]
+    activation: Activation
+    layer_norm: bool
+    count: int
+
+    @nn.compact
+    def __call__(self, obs: Observation, action: Array) -> Array:
+        x = jnp.concatenate([Encoder()(obs), action], -1)
+        bodies = [
+            Body(self.task, self.hidden, self.activation, self.layer_norm)
+            for _ in range(self.count)
+        ]
+        return jnp.stack([Linear(1, 0.5)(body(x))[..., 0] for body in bodies])

@@ -1,0 +1,84 @@
+"""The layers that every network is made of."""
+
+import math
+from collections.abc import Callable
+from typing import Any, Literal
+
+import jax
+import jax.numpy as jnp
+from flax import linen as nn
+from jax import Array
+
+from keelrl.spaces.task import Task
+
+Activation = Literal["relu", "tanh", "silu"]
+ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
+    "relu": nn.relu,
+    "tanh": jnp.tanh,
+    "silu": nn.silu,
+}
+
+
+def right_size(task: Task) -> tuple[int, ...]:
+    """Hidden widths for a task. On a CPU, time grows with their square, so they start small."""
+    if task.observations.has_images:
+        return (256,)
+    inputs = task.observations.n_numbers * task.frames + len(task.observations.category_sizes)
+    size = inputs + 2 * task.actions.n_continuous
+    width = 64 if size <= 14 else 128 if size <= 64 else 256
+    return (width, width)
+
+
+def scaled_uniform(gain: float) -> Any:
+    """Weights that multiply their input's deviation by `gain`.
+
+    Orthogonal weights would do the same, but need LAPACK, which is slow to load and to compile.
+    """
+    return nn.initializers.variance_scaling(gain**2, "fan_in", "uniform")
+
+
+class Linear(nn.Module):
+    """A dense layer. A noisy one adds learned, factorised weight noise when given a key."""
+
+    width: int
+    gain: float = 1.0
+    noisy: bool = False
+
+    @nn.compact
+    def __call__(self, x: Array, key: Array | None = None) -> Array:
+        shape = (x.shape[-1], self.width)
+        kernel = self.param("kernel", scaled_uniform(self.gain), shape)
+        bias = self.param("bias", nn.initializers.zeros, shape[1:])
+        y = x @ kernel + bias
+        if not self.noisy:
+            return y
+        start = nn.initializers.constant(0.5 / math.sqrt(shape[0]))
+        kernel_noise = self.param("kernel_noise", start, shape)
+        bias_noise = self.param("bias_noise", start, shape[1:])
+        if key is None:
+            return y
+        # Each row has noise of its own, so that parallel environments explore apart.
+        draws = jax.random.normal(key, (*x.shape[:-1], sum(shape)))
+        noise_in, noise_out = jnp.split(jnp.sign(draws) * jnp.sqrt(jnp.abs(draws)), shape[:1], -1)
+        return y + ((x * noise_in) @ kernel_noise + bias_noise) * noise_out
+
+
+class Body(nn.Module):
+    """The hidden layers: an MLP, unless the task carries the user's own network."""
+
+    task: Task
+    hidden: tuple[int, ...]
+    activation: Activation = "relu"
+    layer_norm: bool = False
+    noisy: bool = False
+
+    @nn.compact
+    def __call__(self, x: Array, key: Array | None = None) -> Array:
+        if self.task.network is not None:
+            return self.task.network(hidden=self.hidden)(x)
+        for depth, width in enumerate(self.hidden):
+            layer_key = None if key is None else jax.random.fold_in(key, depth)
+            x = Linear(width, noisy=self.noisy and depth > 0)(x, layer_key)
+            x = nn.LayerNorm()(x) if self.layer_norm else x
+            x = ACTIVATIONS[self.activation](x)
+        return x

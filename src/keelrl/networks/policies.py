@@ -1,0 +1,83 @@
+"""Networks whose output is a distribution over actions."""
+
+import math
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from flax import linen as nn
+from jax import Array
+
+from keelrl.maths.distributions import ActionDistribution, Categorical, Gaussian, SquashedGaussian
+from keelrl.networks.encoder import Encoder
+from keelrl.networks.layers import ACTIVATIONS, Activation, Body, Linear
+from keelrl.networks.memory import GRU
+from keelrl.spaces.observations import Observation
+from keelrl.spaces.task import Task
+
+# A small last layer starts a policy close to uniform.
+POLICY_GAIN = 0.01
+LOG_STD_RANGE = (-10.0, 2.0)
+
+
+class Judgement(NamedTuple):
+    policy: ActionDistribution
+    value: Array
+    state: Array | None  # the memory after each step
+
+
+class ActorCritic(nn.Module):
+    """A policy for any action space, and a state value. They share the encoder and the memory."""
+
+    task: Task
+    hidden: tuple[int, ...]
+    activation: Activation
+    memory: int = 0
+    initial_std: float = 1.0
+
+    @nn.compact
+    def __call__(self, obs: Observation, first: Array, state: Array | None) -> Judgement:
+        """`obs` and `first` are [time, batch]; `state` is the memory before the first of them."""
+        actions = self.task.actions
+        x = Encoder()(obs)
+        if state is not None:
+            x = ACTIVATIONS[self.activation](Linear(self.memory, name="embedding")(x))
+            state = GRU(self.memory)(x, first, state)
+            x = jnp.concatenate([x, state], -1)
+        acting = Body(self.task, self.hidden, self.activation, name="actor")(x)
+        judging = Body(self.task, self.hidden, self.activation, name="critic")(x)
+        discrete = continuous = None
+        if actions.sizes:
+            logits = Linear(sum(actions.sizes), POLICY_GAIN, name="logits")(acting)
+            discrete = Categorical.from_logits(logits, actions.sizes, obs.mask)
+        if actions.n_continuous:
+            mean = Linear(actions.n_continuous, POLICY_GAIN, name="mean")(acting)
+            start = nn.initializers.constant(jnp.log(self.initial_std))
+            log_std = self.param("log_std", start, (actions.n_continuous,))
+            continuous = Gaussian(mean, jnp.broadcast_to(log_std, mean.shape))
+        value = Linear(1, name="value")(judging)[..., 0]
+        return Judgement(ActionDistribution(discrete, continuous), value, state)
+
+    @nn.nowrap
+    def judge_each(self, weights: Any, obs: Observation, state: Array | None) -> Judgement:
+        """One step for every observation, each from a memory of its own. Any leading axes."""
+        leading = obs.features.shape[:-1]
+        count = math.prod(leading)
+        obs, state = jax.tree.map(
+            lambda x: x.reshape(count, *x.shape[len(leading) :]), (obs, state)
+        )
+        as_step = jax.tree.map(lambda x: x[None], obs)
+        judgement = self.apply(weights, as_step, jnp.zeros((1, count), bool), state)
+        return jax.tree.map(lambda x: x.reshape(*leading, *x.shape[2:]), judgement)
+
+
+class SquashedActor(nn.Module):
+    task: Task
+    hidden: tuple[int, ...]
+    activation: Activation
+
+    @nn.compact
+    def __call__(self, obs: Observation) -> SquashedGaussian:
+        x = Body(self.task, self.hidden, self.activation)(Encoder()(obs))
+        mean, log_std = jnp.split(Linear(2 * self.task.actions.n_continuous, POLICY_GAIN)(x), 2, -1)
+        return SquashedGaussian(mean, jnp.clip(log_std, *LOG_STD_RANGE))

@@ -1,0 +1,114 @@
+"""Builds a run's learner from its configuration. Training, resuming and loading all start here."""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+from keelrl.errors import InputError
+from keelrl.loops.agent import Agent
+from keelrl.loops.cadence import Cadence
+from keelrl.loops.learner import Learner
+from keelrl.runs import catalog
+from keelrl.runs.compile_cache import CachingCompiler
+from keelrl.runs.request import Code
+from keelrl.runs.settings import RunSettings
+from keelrl.spaces.actions import ActionCodec
+from keelrl.spaces.description import rebuild_space
+from keelrl.spaces.observations import ObservationCodec
+from keelrl.spaces.task import Task
+from keelrl.store.run_config import RunConfig
+from keelrl.store.settings import values_of, with_values
+
+
+@dataclass(frozen=True)
+class Assembly:
+    config: RunConfig
+    settings: RunSettings
+    learner: Learner
+
+    @property
+    def agent(self) -> Agent:
+        return self.learner.agent
+
+    @property
+    def task(self) -> Task:
+        return self.learner.agent.task
+
+    def compiler(self, *, users_env: bool = False, seeds: int | None = None) -> CachingCompiler:
+        """`users_env` says that the programs hold a user's JAX environment."""
+        config, learner = self.config, self.learner
+        if users_env or config.custom:
+            return CachingCompiler(None)
+        shaping = [
+            {
+                name: "traced" if isinstance(value, float) else value
+                for name, value in values_of(part).items()
+            }
+            for part in (self.agent.algorithm, *learner.addons)
+        ]
+        flags = learner.normalize_obs, learner.normalize_rewards, learner.clip_rewards
+        settings = self.settings
+        codec = settings.frame_stack, settings.image_layout, settings.image_size, settings.grayscale
+        spaces = config.observation_space, config.action_space, config.masked, codec
+        twin = config.env if config.loop == "twin" else None
+        parts = config.algo, config.addons, shaping, flags, spaces, twin, learner.cadence, seeds
+        return CachingCompiler(json.dumps(parts, default=repr))
+
+
+def make_task(
+    observation_space: Any, action_space: Any, settings: RunSettings, *, masked: bool, network: Any
+) -> Task:
+    observations = ObservationCodec(
+        observation_space, settings.image_layout, size=settings.image_size, gray=settings.grayscale
+    )
+    return Task(observations, ActionCodec(action_space), masked, settings.frame_stack, network)
+
+
+def assemble(config: RunConfig, code: Code, *, to_train: bool = True) -> Assembly:
+    """Acting needs no add-ons, so without `to_train` the user need not pass theirs again."""
+    _require_custom_code(config, code, to_train)
+    settings = with_values(RunSettings(), config.settings)
+    spaces = rebuild_space(config.observation_space), rebuild_space(config.action_space)
+    network = code.network if "network" in config.custom else None
+    task = make_task(*spaces, settings, masked=config.masked, network=network)
+    algo = code.algo if "algo" in config.custom else _built_in("algorithm", config.algo)
+    algorithm = with_values(catalog.instance_of("algorithm", algo), config.settings).prepare(task)
+    own = {catalog.name_of(addon): addon for addon in code.addons}
+    addons = tuple(
+        with_values(
+            catalog.instance_of("add-on", own.get(name) or _built_in("add-on", name)),
+            config.settings,
+            f"{name}.",
+        )
+        for name in (config.addons if to_train else ())
+    )
+    learner = Learner(
+        agent=Agent(task, algorithm),
+        addons=addons,
+        cadence=Cadence.of(algorithm.experience(), algorithm.n_envs, config.steps),
+        normalize_obs=settings.normalize_obs,
+        normalize_rewards=settings.normalize_rewards,
+        clip_rewards=settings.clip_rewards,
+        budget=float(config.steps),
+        first_budget=float(config.first_steps),
+    )
+    return Assembly(config, settings, learner)
+
+
+def _built_in(kind: str, name: str) -> str:
+    # A name from a run folder is only ever looked up in the catalog, never imported.
+    if name not in (catalog.ALGORITHMS if kind == "algorithm" else catalog.ADDONS):
+        raise InputError(
+            f"The run uses the {kind} {name!r}, which this keelrl does not have. "
+            "If it is your own, pass it again; otherwise upgrade keelrl."
+        )
+    return name
+
+
+def _require_custom_code(config: RunConfig, code: Code, to_train: bool) -> None:
+    for part, flag in (("algo", " (--algo)"), ("network", ""), ("addons", " (--with)")):
+        if part in config.custom and not getattr(code, part) and (to_train or part != "addons"):
+            raise InputError(
+                f"The run was trained with code of your own, and keelrl never imports code that a "
+                f"run folder names. Pass it again as {part}=...{flag}."
+            )

@@ -1,0 +1,65 @@
+"""The algorithms and add-ons by name, and the user's own. Importing this imports none of them."""
+
+import dataclasses
+import importlib
+from typing import Any
+
+from keelrl.errors import InputError, unknown_name
+from keelrl.store.references import absolute_reference, resolve_reference
+
+ALGORITHMS = {
+    "ppo": "keelrl.algorithms.ppo:PPO",
+    "dqn": "keelrl.algorithms.dqn:DQN",
+    "sac": "keelrl.algorithms.sac:SAC",
+}
+ADDONS = {"per": "keelrl.addons.per:PrioritizedReplay"}
+_KINDS = {"algorithm": ALGORITHMS, "add-on": ADDONS}
+_NEEDS = {
+    "algorithm": ("gamma", "n_envs", "prepare", "experience", "init", "act", "update"),
+    "add-on": ("needs_replay", "init", "stored", "sample", "reward", "weigh", "feedback"),
+}
+
+
+def checked_choice(kind: str, choice: Any) -> Any:
+    """A built-in name, a reference that works from any folder, or the user's object."""
+    if not isinstance(choice, str):
+        return choice
+    if ":" in choice or choice.endswith(".py"):
+        return absolute_reference(choice)
+    if choice.lower() in _KINDS[kind]:
+        return choice.lower()
+    if kind == "algorithm" and choice.lower() in ADDONS:
+        raise InputError(
+            f"{choice} is an add-on, not an algorithm. Use --algo dqn --with {choice}."
+        )
+    raise unknown_name(kind, choice, _KINDS[kind])
+
+
+def is_built_in(choice: Any) -> bool:
+    return isinstance(choice, str) and (choice in ALGORITHMS or choice in ADDONS)
+
+
+def name_of(choice: Any) -> str:
+    if isinstance(choice, str):
+        return choice.rpartition(":")[2].lower()
+    return (choice if isinstance(choice, type) else type(choice)).__name__.lower()
+
+
+def instance_of(kind: str, choice: Any) -> Any:
+    """The algorithm or add-on, with its default settings."""
+    found = choice
+    if is_built_in(choice):
+        module, _, name = _KINDS[kind][choice].partition(":")
+        found = getattr(importlib.import_module(module), name)
+    elif isinstance(choice, str):
+        found = resolve_reference(choice)
+    guide = "See 'Extending' in docs/api.md."
+    if not dataclasses.is_dataclass(found):
+        raise InputError(f"The {kind} {name_of(choice)} must be a frozen dataclass. {guide}")
+    try:
+        made = found() if isinstance(found, type) else found
+    except TypeError as error:
+        raise InputError(f"Give every setting of {name_of(choice)} a default: {error}.") from None
+    if missing := [name for name in _NEEDS[kind] if not hasattr(made, name)]:
+        raise InputError(f"The {kind} {name_of(choice)} has no {', '.join(missing)}. {guide}")
+    return made

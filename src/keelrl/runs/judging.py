@@ -1,0 +1,109 @@
+"""Evaluation's rules: which episodes choose a policy, which confirm it, and which score it."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from keelrl.envs.gymnax import GymnaxEnv
+from keelrl.envs.source import EnvSource, is_gymnax
+from keelrl.envs.training import TRAINING_SEEDS
+from keelrl.envs.twins import TWINS
+from keelrl.loops.agent import PolicyState
+from keelrl.loops.episodes import SIDE_BY_SIDE, CompiledPlayer, Episodes, HostPlayer, Player
+from keelrl.runs.assembly import Assembly
+from keelrl.runs.hosting import open_envs
+from keelrl.store.findings import Finding
+
+FIRST_SELECTION_SEED = TRAINING_SEEDS
+FIRST_CONFIRMATION_SEED = 1_100_000_000
+FIRST_FINAL_SEED = 1_200_000_000
+FINAL_EPISODES = 100
+FEWEST_FINAL_EPISODES = 10
+DEFAULT_CAP = 10_000
+# Evaluation may take as many steps as training does, and at least these.
+FINAL_STEPS = 100_000
+SELECTION_STEPS = 500_000
+
+
+class Judge:
+    """`heartbeat` is called often during an evaluation, and may raise to give it up."""
+
+    def __init__(
+        self, assembly: Assembly, env: EnvSource, heartbeat: Callable[[], None] = lambda: None
+    ) -> None:
+        self._assembly, self._env, self._heartbeat = assembly, env, heartbeat
+        self._settings, self._config = assembly.settings, assembly.config
+        self.cap = self._settings.eval_max_steps or DEFAULT_CAP
+
+    def warm_up(self, policy: PolicyState) -> None:
+        self._selector.warm_up(policy)
+
+    def select(self, policy: PolicyState, place: str) -> Episodes:
+        seeds = range(FIRST_SELECTION_SEED, FIRST_SELECTION_SEED + self._settings.eval_episodes)
+        return self._selector.play(policy, seeds, place)
+
+    def confirms(self, policy: PolicyState, mark: float, attempt: int, place: str) -> bool:
+        count = self._settings.confirm_episodes
+        seeds = range(
+            FIRST_CONFIRMATION_SEED + attempt * count,
+            FIRST_CONFIRMATION_SEED + (attempt + 1) * count,
+        )
+        return not count or bool(np.mean(self._real.play(policy, seeds, place).returns) >= mark)
+
+    def score(self, policy: PolicyState, episodes: int, place: str) -> Episodes:
+        return self._real.play(policy, range(FIRST_FINAL_SEED, FIRST_FINAL_SEED + episodes), place)
+
+    def can_afford_check(self, steps_in_checks: int, progress: float) -> bool:
+        return steps_in_checks <= max(self._config.steps, SELECTION_STEPS) * progress
+
+    def final_episodes(self, episode_length: float) -> int:
+        affordable = int(max(self._config.steps, FINAL_STEPS) / episode_length)
+        return self._settings.final_episodes or min(
+            max(affordable, FEWEST_FINAL_EPISODES), FINAL_EPISODES
+        )
+
+    def findings(self, final: Episodes, *, count_was_chosen: bool) -> list[Finding]:
+        findings, count = [], len(final.returns)
+        if final.capped:
+            message = (
+                f"Evaluation episodes were cut at {self.cap:,} steps, so returns count only those."
+            )
+            advice = "Give the environment a time limit, or --set eval_max_steps=N."
+            findings.append(Finding("evaluation-capped", "warning", message, advice))
+        if count < FINAL_EPISODES and not count_was_chosen:
+            message = f"The score has {count} episodes a seed: 100 would outweigh the training."
+            findings.append(
+                Finding("few-episodes", "note", message, "For more, use keelrl eval --episodes N.")
+            )
+        return findings
+
+    def close(self) -> None:
+        if "_real" in vars(self):
+            self._real.close()
+
+    @cached_property
+    def _selector(self) -> Player:
+        """A twin may choose among policies, but only the real environment can pass a mark."""
+        config = self._config
+        if config.loop != "twin" or config.stop_at is not None or self._env.ref != config.env_ref:
+            return self._real
+        twin = TWINS[config.env]
+        cap = self._settings.eval_max_steps or twin.time_limit
+        return CompiledPlayer(self._assembly.agent, twin, cap, self._assembly.compiler())
+
+    @cached_property
+    def _real(self) -> Player:
+        assembly, made = self._assembly, self._env.make()
+        if is_gymnax(made):
+            env = GymnaxEnv(made)
+            self._respect(env.time_limit)
+            return CompiledPlayer(assembly.agent, env, self.cap, assembly.compiler(users_env=True))
+        self._respect(getattr(getattr(made, "spec", None), "max_episode_steps", None))
+        count = min(SIDE_BY_SIDE, self._settings.eval_episodes)
+        envs = open_envs(self._env, assembly, count, first=made)
+        return HostPlayer(assembly.agent, envs, self.cap, assembly.compiler(), self._heartbeat)
+
+    def _respect(self, time_limit: Any) -> None:
+        self.cap = self._settings.eval_max_steps or time_limit or DEFAULT_CAP

@@ -1,0 +1,200 @@
+"""Settles every choice in a run, or refuses it. Later layers win: defaults, recipe, the user."""
+
+import platform
+from dataclasses import replace
+from importlib import metadata
+from typing import Any
+
+import jax
+
+from keelrl.addons.interface import Addon
+from keelrl.envs import atari
+from keelrl.envs.twins import twin_of
+from keelrl.errors import InputError, unknown_name
+from keelrl.experience.steps import Transitions
+from keelrl.runs import catalog
+from keelrl.runs.assembly import assemble
+from keelrl.runs.events import Link
+from keelrl.runs.inspection import Inspection, inspect_env
+from keelrl.runs.memory_limit import require_memory
+from keelrl.runs.recipes import recipes
+from keelrl.runs.request import Plan, Request
+from keelrl.runs.settings import RunSettings
+from keelrl.runs.warm_start import inherited_settings, require_fit
+from keelrl.spaces.description import describe_space
+from keelrl.spaces.task import Task
+from keelrl.store.processes import available_cores
+from keelrl.store.run_config import RunConfig
+from keelrl.store.run_folder import RunFolder
+from keelrl.store.settings import values_of, with_values
+from keelrl.version import __version__
+
+DEFAULT_STEPS = 100_000
+# Past this, a step costs more than sending it to another process does.
+SLOW_STEP_SECONDS = 5e-4
+
+
+def make_plan(_: Link, request: Request) -> Plan:
+    earlier = RunFolder(request.init).read_config() if request.init else None
+    spec, given = request.env.spec, request.settings
+    base = (atari.SETTINGS if atari.is_atari(spec) else {}) | (
+        inherited_settings(earlier) if earlier else {}
+    )
+    seen = inspect_env(request.env, with_values(RunSettings(), base | given), request.code.network)
+    algo, notes = _choose_algorithm(request, seen.task, earlier)
+    algorithm, code = catalog.instance_of("algorithm", algo), replace(request.code, algo=algo)
+    addons = {catalog.name_of(a): catalog.instance_of("add-on", a) for a in code.addons}
+    _require_known(given, catalog.name_of(algo), algorithm, addons)
+
+    recipe = _recipe_for(request, algo)
+    for_init = getattr(algorithm, "settings_for_init", {}) if earlier else {}
+    values = recipe | base | for_init | given | _forced_by_env(seen, given)
+    steps = (
+        request.steps or recipe.get("steps") or getattr(algorithm, "default_steps", DEFAULT_STEPS)
+    )
+    algorithm = with_values(algorithm, values).prepare(seen.task)
+    _require_combination(catalog.name_of(algo), algorithm, addons)
+    settings = _settled(with_values(RunSettings(), values), request, seen, algorithm.n_envs)
+    all_values = values_of(algorithm) | values_of(settings)
+    for name, addon in addons.items():
+        own = values_of(with_values(addon, values, f"{name}."))
+        all_values |= {f"{name}.{key}": value for key, value in own.items()}
+
+    has_twin = settings.twin and not request.env.args and twin_of(spec)
+    custom = {
+        "algo": not catalog.is_built_in(algo),
+        "addons": not all(map(catalog.is_built_in, code.addons)),
+        "network": code.network is not None,
+    }
+    config = RunConfig(
+        env=request.env.name,
+        env_ref=request.env.ref,
+        env_args=request.env.args,
+        algo=catalog.name_of(algo),
+        addons=list(addons),
+        custom=[part for part, is_custom in custom.items() if is_custom],
+        steps=steps,
+        first_steps=steps,
+        seeds=request.seeds,
+        stop_at=request.stop_at,
+        settings=all_values,
+        init=str(request.init) if request.init else None,
+        recipe=f"{request.env.name}/{algo}" if recipe else None,
+        loop="compiled" if seen.compiled else "twin" if has_twin else "host",
+        device=jax.default_backend(),
+        observation_space=describe_space(seen.task.observations.space),
+        action_space=describe_space(seen.task.actions.space),
+        masked=seen.task.masked,
+        versions=package_versions(),
+    )
+    assembly = assemble(config, code)
+    require_memory(assembly, request.workers)
+    if request.init:
+        require_fit(RunFolder(request.init), assembly)
+    return Plan(config=config, code=code, notes=notes + seen.notes)
+
+
+def package_versions() -> dict[str, str]:
+    packages = ("jax", "jaxlib", "flax", "optax", "gymnasium", "numpy")
+    ours = {"keelrl": __version__, "python": platform.python_version()}
+    return ours | {name: metadata.version(name) for name in packages}
+
+
+def _choose_algorithm(
+    request: Request, task: Task, earlier: RunConfig | None
+) -> tuple[Any, list[str]]:
+    actions = task.actions
+    if request.code.algo is not None:
+        return request.code.algo, []
+    if earlier and "algo" not in earlier.custom:
+        algo, reason = earlier.algo, "as in the run that it starts from"
+    elif "recurrent" in request.settings:
+        algo, reason = "ppo", "for its recurrent policy"
+    elif not actions.sizes and actions.bounded:
+        algo, reason = "sac", "for bounded continuous actions"
+    elif any(catalog.instance_of("add-on", addon).needs_replay for addon in request.code.addons):
+        algo, reason = "dqn", "for discrete actions with replay"
+    else:
+        kind = "unbounded" if not actions.sizes else "mixed" if actions.n_continuous else "discrete"
+        algo, reason = "ppo", f"for {kind} actions"
+    return catalog.checked_choice("algorithm", algo), [
+        f"{algo} was chosen {reason} (--algo overrides)"
+    ]
+
+
+def _recipe_for(request: Request, algo: Any) -> dict[str, Any]:
+    wanted = with_values(RunSettings(), request.settings).recipe
+    if not (wanted and request.env.spec and catalog.is_built_in(algo)) or request.env.args:
+        return {}
+    return recipes().get(request.env.name, {}).get(algo, {})
+
+
+def _forced_by_env(seen: Inspection, given: dict[str, Any]) -> dict[str, Any]:
+    if seen.n_envs is None:
+        return {}
+    if str(given.get("n_envs", seen.n_envs)) != str(seen.n_envs):
+        raise InputError(
+            f"n_envs must be {seen.n_envs} for this environment object, which is never copied. "
+            "Pass a class or a function that makes single environments instead."
+        )
+    return {"n_envs": seen.n_envs}
+
+
+def _settled(settings: RunSettings, request: Request, seen: Inspection, n_envs: int) -> RunSettings:
+    shared_object = request.env.instance is not None
+    vmap = jax.default_backend() != "cpu" if settings.vmap is None else settings.vmap
+    spare = available_cores() // min(max(request.workers, 1), len(request.seeds))
+    wanted = settings.env_workers or (spare if seen.step_seconds > SLOW_STEP_SECONDS else 1)
+    if settings.tensorboard:
+        from keelrl.runs.tensorboard import require_tensorboard
+
+        require_tensorboard()
+    return replace(
+        settings,
+        vmap=vmap and not shared_object,
+        env_workers=1 if seen.n_envs or seen.compiled else max(min(wanted, n_envs), 1),
+    )
+
+
+def _require_known(
+    given: dict[str, Any], algo: str, algorithm: Any, addons: dict[str, Any]
+) -> None:
+    known = [*values_of(algorithm), *values_of(RunSettings())]
+    known += [f"{name}.{key}" for name, addon in addons.items() for key in values_of(addon)]
+    for name in given:
+        if name in known:
+            continue
+        if (addon := name.partition(".")[0]) in catalog.ADDONS and addon not in addons:
+            raise InputError(f"{name} belongs to an add-on that is not in use. Add --with {addon}.")
+        if name in ("steps", "seeds", "seed", "algo", "stop_at", "workers"):
+            raise InputError(f"{name} is an option, not a setting. Use --{name.replace('_', '-')}.")
+        if _OTHER_NAMES.get(name) in known:
+            raise InputError(
+                f"Unknown {algo} setting {name!r}. Did you mean {_OTHER_NAMES[name]!r}?"
+            )
+        raise unknown_name(f"{algo} setting", name, known, f"`keelrl list {algo}` shows them all.")
+
+
+# What other libraries call our settings, where spelling alone would not lead to them.
+_OTHER_NAMES = {
+    "learning_rate": "lr",
+    "discount": "gamma",
+    "net_arch": "hidden",
+    "n_steps": "rollout",
+    "train_freq": "train_every",
+    "gradient_steps": "updates",
+    "target_update_interval": "target_period",
+    "vf_coef": "value_coef",
+    "exploration_final_eps": "epsilon_end",
+}
+
+
+def _require_combination(algo: str, algorithm: Any, addons: dict[str, Any]) -> None:
+    for name, addon in addons.items():
+        if addon.needs_replay and not isinstance(algorithm.experience(), Transitions):
+            raise InputError(
+                f"{name} needs replay, and {algo} has none. Use --algo dqn or --algo sac."
+            )
+    samplers = [name for name, addon in addons.items() if type(addon).sample is not Addon.sample]
+    if len(samplers) > 1:
+        raise InputError(f"{' and '.join(samplers)} each choose the rows to replay. Keep one.")

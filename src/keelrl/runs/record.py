@@ -1,0 +1,97 @@
+"""One seed's history so far, and its files."""
+
+import dataclasses
+import os
+import time
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from keelrl.loops.episodes import Episodes
+from keelrl.loops.tally import Tally
+from keelrl.runs.trees import named
+from keelrl.store.arrays import write_arrays
+from keelrl.store.files import write_csv, write_json
+from keelrl.store.findings import Finding
+from keelrl.store.run_folder import SeedFolder
+
+
+@dataclass
+class Record:
+    """All of it is JSON, and goes into each checkpoint."""
+
+    seed: int
+    cycle: int = 0
+    step: int = 0
+    budget: int = 0  # the run's steps when this was written
+    seconds: float = 0.0
+    eval_seconds: float = 0.0
+    checkpoint_seconds: float = 0.0
+    sums: dict[str, list[float]] = field(default_factory=dict)  # since the last row of metrics
+    metrics: list[dict[str, float]] = field(default_factory=list)
+    evaluations: list[dict[str, Any]] = field(default_factory=list)
+    best: int | None = None  # which of the evaluations
+    checked_cycle: int = 0
+    confirmations: int = 0
+    ended: str | None = None  # "budget", "mark" or "callback"
+    findings: list[dict[str, str]] = field(default_factory=list)
+
+    def add(self, tally: Tally) -> None:
+        for name, total, count in zip(tally.names, *tally.sums.tolist(), strict=True):
+            sums = self.sums.setdefault(name, [0.0, 0.0])
+            sums[0] += total
+            sums[1] += count
+
+    def close_row(self) -> dict[str, float]:
+        means = {name: total / count for name, (total, count) in self.sums.items() if count}
+        episodes = int(self.sums["train_return"][1])
+        self.metrics.append(
+            {"step": self.step, "seconds": self.seconds, "episodes": episodes, **means}
+        )
+        self.sums = {}
+        return self.metrics[-1]
+
+    def add_evaluation(self, episodes: Episodes) -> dict[str, Any]:
+        mean = float(np.mean(episodes.returns))
+        self.evaluations.append(
+            {"step": self.step, "seconds": self.seconds, "return": mean, **episodes._asdict()}
+        )
+        return self.evaluations[-1]
+
+    def note(self, finding: Finding) -> None:
+        if dataclasses.asdict(finding) not in self.findings:
+            self.findings.append(dataclasses.asdict(finding))
+
+    def write_history(self, folder: SeedFolder) -> None:
+        scores = {check["step"]: check["return"] for check in self.evaluations}
+        rows = [{**row, "eval_return": scores.get(int(row["step"]))} for row in self.metrics]
+        write_csv(folder.metrics, rows)
+        write_json(folder.evaluations, {"evaluations": self.evaluations})
+
+    def write_policy(self, folder: SeedFolder, which: str, policy: Any) -> None:
+        check = self.evaluations[self.best] if which == "best" and self.best is not None else {}
+        note = {"step": check.get("step", self.step), "selection_return": check.get("return")}
+        write_arrays(folder.policy(which), named(policy), note)
+
+    def write_result(self, folder: SeedFolder, final: Episodes) -> dict[str, Any]:
+        assert self.best is not None
+        result = {
+            "seed": self.seed,
+            "steps": self.step,
+            "return": float(np.mean(final.returns)),
+            "seconds": self.seconds,
+            "episodes": len(final.returns),
+            "selection_return": self.evaluations[self.best]["return"],
+            "best_step": self.evaluations[self.best]["step"],
+            "ended": self.ended,
+            "budget": self.budget,
+            "eval_seconds": self.eval_seconds,
+            "checkpoint_seconds": self.checkpoint_seconds,
+            "worker": os.getpid(),
+            "finished": time.time(),
+            "findings": self.findings,
+            **final._asdict(),
+        }
+        write_json(folder.result, result)
+        return result

@@ -1,0 +1,40 @@
+"""Settles how a stored run goes on, or refuses."""
+
+from dataclasses import replace
+
+from keelrl.runs.assembly import assemble
+from keelrl.runs.events import Link
+from keelrl.runs.memory_limit import require_memory
+from keelrl.runs.planning import package_versions
+from keelrl.runs.request import Plan, Request
+from keelrl.runs.scoring import require_same_spaces
+from keelrl.store.run_config import RunConfig
+
+
+def plan_resume(_: Link, job: tuple[RunConfig, Request]) -> Plan:
+    stored, request = job
+    config = replace(stored, steps=request.steps or stored.steps, seeds=request.seeds)
+    assembly = assemble(config, request.code)
+    require_same_spaces(request.env, assembly)
+    require_memory(assembly, request.workers)
+    notes = []
+    if config.steps > stored.steps:
+        effects = [
+            "a falling learning rate is recomputed for the new total",
+            "exploration does not start over",
+        ]
+        if assembly.learner.cadence.depth > assemble(stored, request.code).learner.cadence.depth:
+            effects.append("replay grows")
+        notes.append(
+            f"extended from {stored.steps:,} to {config.steps:,} steps: {'; '.join(effects)}"
+        )
+    if len(config.seeds) > len(stored.seeds):
+        notes.append(f"extended from {len(stored.seeds)} to {len(config.seeds)} seeds")
+    changed = [
+        name for name, version in package_versions().items() if stored.versions.get(name) != version
+    ]
+    if changed:
+        notes.append(
+            f"the last bits may differ from an unbroken run's: {', '.join(changed)} changed"
+        )
+    return Plan(config=config, code=request.code, notes=notes)

@@ -1,0 +1,61 @@
+"""What the user asked for. Imports no JAX."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from keelrl.envs.source import EnvSource
+from keelrl.store.run_config import RunConfig
+
+
+@dataclass(frozen=True, kw_only=True)
+class Code:
+    """The live parts of a run, which config.json cannot hold and must never conjure up."""
+
+    algo: Any = None
+    addons: tuple[Any, ...] = ()
+    network: Any = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    env: EnvSource
+    eval_env: EnvSource | None
+    code: Code
+    steps: int | None
+    seeds: list[int]
+    stop_at: float | None
+    settings: dict[str, Any]
+    init: Path | None
+    workers: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    config: RunConfig
+    code: Code
+    notes: list[str] = field(default_factory=list)  # choices made on the user's behalf
+
+
+@dataclass(frozen=True, kw_only=True)
+class Assignment:
+    """One worker's next piece of training."""
+
+    folder: Path
+    config: RunConfig
+    code: Code
+    env: EnvSource
+    eval_env: EnvSource | None
+    seeds: list[int]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scoring:
+    """One stored policy to evaluate."""
+
+    folder: Path
+    code: Code
+    env: EnvSource
+    seed: int
+    which: str
+    episodes: int

@@ -1,0 +1,39 @@
+"""The settings that every run has, whatever its algorithm."""
+
+from dataclasses import dataclass
+
+from keelrl.spaces.images import Layout
+from keelrl.store.settings import setting
+
+
+@dataclass(frozen=True)
+class RunSettings:
+    recipe: bool = setting(True, "Use the tuned recipe for a well-known id")
+    twin: bool = setting(True, "Train on the compiled twin of a classic-control task")
+    normalize_obs: bool = setting(True, "Standardise observations by their running moments")
+    normalize_rewards: bool = setting(True, "Divide rewards by the running spread of returns")
+    clip_rewards: bool = setting(False, "Learn from each reward's sign only; on for Atari")
+    ignore_obs: tuple[str, ...] = setting((), "Parts of a Dict or Tuple observation to leave out")
+    action_mask: bool = setting(True, "Obey the environment's action mask, if it has one")
+    frame_stack: int = setting(1, "Latest observations seen at once; 4 for Atari", ge=1, le=64)
+    image_layout: Layout = setting("auto", "Where an image's channels lie; flat is no image")
+    image_size: int | None = setting(
+        None, "Resize images to this side; 84 for Atari", ge=3, le=1024
+    )
+    grayscale: bool = setting(False, "Turn colour images gray; on for Atari")
+    evaluations: int = setting(20, "Checks of the policy over the budget", ge=1, le=10_000)
+    eval_episodes: int = setting(20, "Episodes in each check", ge=1, le=100_000)
+    confirm_episodes: int = setting(100, "Fresh episodes that confirm --stop-at", ge=0, le=10_000)
+    final_episodes: int | None = setting(
+        None, "Episodes in the final score; none is 100, or fewer if they are long", ge=1, le=10**7
+    )
+    eval_max_steps: int | None = setting(
+        None, "Cap on an evaluation episode; none is the time limit, or 10,000", ge=1, le=10**9
+    )
+    checkpoint_seconds: float = setting(30.0, "Least time between checkpoints", ge=0)
+    vmap: bool | None = setting(None, "Batch the seeds in one program; none: on an accelerator")
+    threads: int = setting(1, "Compute threads for each seed", ge=1, le=1024)
+    env_workers: int | None = setting(
+        None, "Processes that step a seed's environments; none: spare cores, if slow", ge=1, le=1024
+    )
+    tensorboard: bool = setting(False, "Also write TensorBoard logs")

@@ -1,0 +1,85 @@
+"""Reads what a run's seeds have left in its folder. Imports no JAX."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from keelrl.errors import InputError, KeelError, unknown_name
+from keelrl.stats.intervals import describe_scores
+from keelrl.store.arrays import read_note
+from keelrl.store.files import read_json
+from keelrl.store.findings import Finding
+from keelrl.store.run_config import RunConfig
+from keelrl.store.run_folder import RunFolder
+
+POLICIES = ("best", "last")
+_SEED_FIELDS = (
+    "seed",
+    "steps",
+    "return",
+    "seconds",
+    "episodes",
+    "selection_return",
+    "best_step",
+    "ended",
+)
+
+
+def finished_result(run: RunFolder, config: RunConfig, seed: int) -> dict[str, Any] | None:
+    """None for a seed that has yet to finish, which an extension can make true again."""
+    path = run.seed(seed).result
+    result = read_json(path) if path.exists() else None
+    return (
+        None
+        if not result or (result["ended"] == "budget" and result["budget"] < config.steps)
+        else result
+    )
+
+
+def summarize(
+    run: RunFolder,
+    config: RunConfig,
+    results: Mapping[int, Mapping[str, Any] | None],
+    failures: Mapping[int, KeelError] | None = None,
+    findings: Sequence[Finding] = (),
+) -> dict[str, Any]:
+    done = [result for result in results.values() if result]
+    advice = "Mend the cause, then `keelrl resume` goes on from the last checkpoint."
+    failed = [
+        Finding("seed-failed", "error", str(error), advice) for error in (failures or {}).values()
+    ]
+    noted = [Finding(**finding) for result in done for finding in result["findings"]]
+    return {
+        "run": str(run.path),
+        "env": config.env,
+        "algo": config.algo,
+        "addons": config.addons,
+        "recipe": config.recipe,
+        "loop": config.loop,
+        "stop_at": config.stop_at,
+        "seeds": [
+            {name: (result or {"seed": seed}).get(name) for name in _SEED_FIELDS}
+            for seed, result in results.items()
+        ],
+        "return": describe_scores([result["return"] for result in done]),
+        "findings": [dataclasses.asdict(x) for x in dict.fromkeys([*failed, *findings, *noted])],
+    }
+
+
+def policy_file(run: RunFolder, seed: int | None = None, which: str = "best") -> Path:
+    """Without a seed, that of the best selection score. Final scores never take part in a choice."""
+    if which not in POLICIES:
+        raise unknown_name("policy", str(which), POLICIES)
+    seeds = run.read_config().seeds
+    if seed is not None and seed not in seeds:
+        raise InputError(
+            f"{run.path} has no seed {seed!r}. Its seeds are {', '.join(map(str, seeds))}."
+        )
+    candidates = [s for s in seeds if seed in (None, s) and run.seed(s).policy("best").exists()]
+    if not candidates:
+        raise InputError(f"{run.path} has no such policy yet. Finish it with `keelrl resume`.")
+    chosen = max(
+        candidates, key=lambda s: read_note(run.seed(s).policy("best"))["selection_return"]
+    )
+    return run.seed(chosen).policy(which)

@@ -1,0 +1,1 @@
+"""The codec between users' spaces and the arrays that networks see. Imports no JAX."""

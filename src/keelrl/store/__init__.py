@@ -1,0 +1,1 @@
+"""Settings, run folders and findings: what keelrl reads and writes. Imports no JAX."""

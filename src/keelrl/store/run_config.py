@@ -1,0 +1,31 @@
+"""Everything that decides a run's result, as it is kept in config.json."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+FORMAT = 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunConfig:
+    format: int = FORMAT
+    kind: Literal["online"] = "online"
+    env: str  # what the environment is called in messages
+    env_ref: str | None  # what makes it again; None if it was an object in someone's Python
+    env_args: dict[str, Any]
+    algo: str
+    addons: list[str]
+    custom: list[str]  # which of "algo", "addons" and "network" were the user's own code
+    steps: int
+    first_steps: int  # the budget before any extension, which exploration schedules keep to
+    seeds: list[int]
+    stop_at: float | None
+    settings: dict[str, Any]  # every one of them, defaults included
+    init: str | None  # the run whose policy this one started from
+    recipe: str | None
+    loop: Literal["twin", "compiled", "host"]
+    device: str
+    observation_space: dict[str, Any]
+    action_space: dict[str, Any]
+    masked: bool
+    versions: dict[str, str]

@@ -1,0 +1,138 @@
+"""Where a run's files lie, and who may write to them."""
+
+import dataclasses
+import itertools
+import re
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from keelrl.errors import InputError
+from keelrl.store.files import damaged, read_json, write_json
+from keelrl.store.run_config import FORMAT, RunConfig
+
+LOCK = ".lock"
+
+
+@dataclasses.dataclass(frozen=True)
+class SeedFolder:
+    path: Path
+
+    @property
+    def metrics(self) -> Path:
+        return self.path / "metrics.csv"
+
+    @property
+    def evaluations(self) -> Path:
+        return self.path / "evaluations.json"
+
+    @property
+    def result(self) -> Path:
+        return self.path / "result.json"
+
+    @property
+    def checkpoints(self) -> tuple[Path, Path]:
+        """The latest, and the one before it."""
+        return self.path / "checkpoint.safetensors", self.path / "checkpoint-before.safetensors"
+
+    def policy(self, which: str) -> Path:
+        return self.path / f"{which}.safetensors"
+
+
+@dataclasses.dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @property
+    def config(self) -> Path:
+        return self.path / "config.json"
+
+    @property
+    def summary(self) -> Path:
+        return self.path / "summary.json"
+
+    @property
+    def initial_policy(self) -> Path:
+        return self.path / "initial.safetensors"
+
+    def seed(self, seed: int) -> SeedFolder:
+        return SeedFolder(self.path / f"seed-{seed}")
+
+    def write_config(self, config: RunConfig) -> None:
+        write_json(self.config, dataclasses.asdict(config))
+
+    def read_config(self) -> RunConfig:
+        from pydantic import TypeAdapter, ValidationError
+
+        if not self.config.is_file():
+            problem = "has no config.json" if self.path.exists() else "does not exist"
+            raise InputError(f"{self.path} {problem}. Give the folder that `keelrl train` printed.")
+        stored: Any = read_json(self.config)
+        if isinstance(stored.get("format"), int) and stored["format"] > FORMAT:
+            raise InputError(
+                f"{self.path} is in format {stored['format']}, newer than the {FORMAT} that this "
+                "keelrl reads. Upgrade keelrl."
+            )
+        try:
+            return TypeAdapter(RunConfig).validate_python(stored)
+        except ValidationError as error:
+            first = error.errors()[0]
+            raise damaged(self.config, f"{first['loc'][0]}: {first['msg']}") from None
+
+    def require_unused(self) -> None:
+        if self.config.exists():
+            raise InputError(
+                f"{self.path} already holds a run, and keelrl never overwrites one. "
+                "Choose another --out, or go on with it through `keelrl resume`."
+            )
+        if self.path.is_file():
+            raise InputError(f"{self.path} is a file. Give --out a new or empty folder.")
+        if self.path.is_dir() and any(not _is_scratch(entry) for entry in self.path.iterdir()):
+            raise InputError(f"{self.path} is not empty. Give --out a new or empty folder.")
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keep other writers out. The system frees the lock if this process dies."""
+        from filelock import FileLock, Timeout
+
+        lock = FileLock(self.path / LOCK, blocking=False)
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock.acquire()
+        except Timeout:
+            raise InputError(
+                f"Another process is writing to {self.path}. Wait for it, or choose another --out."
+            ) from None
+        except OSError as error:
+            raise _unwritable(self.path, error) from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+
+def new_run_folder(env: str, algo: str) -> RunFolder:
+    """Make a folder under runs/ that no other run has."""
+    words = re.sub(r"[^A-Za-z0-9]+", "-", f"{env.rpartition(':')[2]}-{algo}").strip("-")[:80]
+    stem = f"{words}-{time.strftime('%Y%m%d-%H%M%S')}"
+    for attempt in itertools.count(1):
+        path = Path("runs", stem if attempt == 1 else f"{stem}-{attempt}")
+        if not path.exists():
+            try:
+                path.mkdir(parents=True)
+                break
+            except OSError as error:
+                if not path.exists():  # otherwise another process took the name just now
+                    raise _unwritable(path, error) from None
+    return RunFolder(path)
+
+
+def _is_scratch(path: Path) -> bool:
+    """Whether this is all that a run killed before its start leaves behind."""
+    return path.name == LOCK or (path.name.startswith(".") and path.suffix == ".partial")
+
+
+def _unwritable(path: Path, error: OSError) -> InputError:
+    return InputError(f"Cannot write to {path}: {error.strerror}. Choose another --out.")
