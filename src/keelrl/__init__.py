@@ -11,7 +11,9 @@ from keelrl.version import __version__
 
 if TYPE_CHECKING:
     from keelrl.api.catalog import describe
+    from keelrl.api.checking import check
     from keelrl.api.evaluation import evaluate
+    from keelrl.api.exporting import export
     from keelrl.api.policies import load
     from keelrl.api.results import Run
     from keelrl.api.resuming import resume
@@ -23,8 +25,10 @@ _HOMES = {
     "Event": "runs.events",
     "Policy": "runs.policy",
     "Run": "api.results",
+    "check": "api.checking",
     "describe": "api.catalog",
     "evaluate": "api.evaluation",
+    "export": "api.exporting",
     "load": "api.policies",
     "resume": "api.resuming",
     "train": "api.training",
@@ -37,8 +41,10 @@ __all__ = [
     "Run",
     "RunError",
     "__version__",
+    "check",
     "describe",
     "evaluate",
+    "export",
     "load",
     "resume",
     "train",

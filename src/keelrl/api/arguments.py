@@ -28,6 +28,17 @@ def as_path(name: str, value: Any) -> Path:
     return Path(value).expanduser()
 
 
+def as_output(name: str, value: Any, *suffixes: str) -> Path:
+    path = as_path(name, value)
+    if path.suffix.lower() not in suffixes or path.is_dir():
+        raise InputError(f"{name} must be a file that ends in {' or '.join(suffixes)}, not {path}.")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"Cannot write to {path.parent}: {error.strerror}.") from None
+    return path
+
+
 def as_steps(value: Any) -> int | None:
     return None if value is None else require_count("steps", value, 1, MAX_STEPS)
 

@@ -1,15 +1,17 @@
 """`keelrl.evaluate`."""
 
+import importlib.util
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from keelrl.api import arguments
 from keelrl.api.arguments import PathLike
 from keelrl.api.results import Run
-from keelrl.errors import KeelError
+from keelrl.errors import KeelError, missing_extra
 from keelrl.runs.crew import Crew
 from keelrl.runs.request import Scoring
-from keelrl.runs.summary import policy_file, summarize
+from keelrl.runs.summary import choose_seed, policy_file, summarize
 from keelrl.store.run_folder import RunFolder
 from keelrl.store.values import require_count
 
@@ -20,6 +22,7 @@ def evaluate(
     run: PathLike,
     *,
     episodes: int | str = 100,
+    video: PathLike | None = None,
     seed: int | None = None,
     which: str = "best",
     env: Any = None,
@@ -33,6 +36,7 @@ def evaluate(
     config = folder.read_config()
     policy_file(folder, seed, which)  # refuses a wrong seed, or a run with nothing to score
     count = require_count("episodes", episodes, 1, MAX_EPISODES)
+    film = None if video is None else _film_path(video)
     source = arguments.stored_source(config, env, env_args)
     code = arguments.as_code(algo, None, network)
     seeds = config.seeds if seed is None else [seed]
@@ -41,10 +45,25 @@ def evaluate(
         for one in seeds
         if folder.seed(one).policy("best").exists()
     ]
+    extra: dict[str, Any] = {"env": source.name, "stop_at": None}
     with Crew(arguments.crew_size(workers, len(jobs), 1, source)) as crew:
+        if film:  # first, since it is the likelier to be refused
+            filmed = next(job for job in jobs if job.seed == choose_seed(folder, seed))
+            frames = crew.call("keelrl.runs.filming:film", (filmed, film))
+            extra["video"] = {"file": str(film), "seed": filmed.seed, "frames": frames}
         outcomes = crew.run("keelrl.runs.scoring:score_seed", jobs, lambda event: False)
     for outcome in outcomes:
         if isinstance(outcome, KeelError):
             raise outcome
     results = dict.fromkeys(seeds) | {outcome["seed"]: outcome for outcome in outcomes}
-    return Run(summarize(folder, config, results) | {"env": source.name, "stop_at": None})
+    return Run(summarize(folder, config, results) | extra)
+
+
+def _film_path(video: PathLike) -> Path:
+    path = arguments.as_output("video", video, ".gif", ".mp4")
+    if (
+        importlib.util.find_spec("PIL" if path.suffix.lower() == ".gif" else "imageio_ffmpeg")
+        is None
+    ):
+        raise missing_extra("--video", "video", "pillow imageio-ffmpeg pygame-ce")
+    return path

@@ -68,6 +68,8 @@ def show_scores(summary: dict[str, Any]) -> None:
         say(f"{heading}. One seed gives no interval; train with --seeds 5 for one.")
     # A failed seed's error is shown as the command's own.
     show_findings([x for x in summary["findings"] if x["code"] != "seed-failed"])
+    if video := summary.get("video"):
+        say(f"Video: {video['file']}, {video['frames']:,} frames of seed {video['seed']}")
 
 
 def show_findings(findings: Sequence[dict[str, str]]) -> None:
@@ -81,6 +83,39 @@ def show_run(summary: dict[str, Any]) -> None:
     say(f"Run folder: {summary['run']}")
     if summary["return"]["mean"] is not None:
         say(f"In Python:  policy = keelrl.load({json.dumps(summary['run'], ensure_ascii=False)})")
+
+
+def show_export(exported: dict[str, Any]) -> None:
+    say(f"Wrote {exported['file']} from {exported['policy']}")
+    rows = [
+        (side, port["name"], port["dtype"], f"[{', '.join(map(str, port['shape']))}]")
+        for side in ("input", "output")
+        for port in exported[f"{side}s"]
+    ]
+    show_table(rows, "<<<<")
+    if any(port["name"] == "state" for port in exported["inputs"]):
+        say("Start each episode with a state of zeros, and then pass next_state back in.")
+
+
+def show_check(report: dict[str, Any]) -> None:
+    scores = report["random_return"]
+    interval = (
+        ", 95% interval {} to {}".format(*map(number, scores["ci95"])) if scores["ci95"] else ""
+    )
+    say(report["env"])
+    rows = [
+        ("observations", report["observation_space"]),
+        ("actions", report["action_space"]),
+        (
+            "random policy",
+            f"mean return {number(scores['mean'])}{interval} over {report['episodes']:,} episodes",
+        ),
+        ("speed", f"{number(report['steps_per_second'])} steps per second"),
+    ]
+    show_table(rows, "<<")
+    show_findings(report["findings"])
+    if not report["findings"]:
+        say(f"No faults found in {report['steps']:,} steps.")
 
 
 def show_catalog(catalog: dict[str, Any]) -> None:

@@ -78,7 +78,7 @@ def train(
     ] = None,
     json: options.Json = False,
 ) -> None:
-    """Train a policy, score it on the real environment, and leave a run folder."""
+    """Train a policy, score it, and leave a run folder."""
     from keelrl.cli import display, progress
 
     with answer(json, display.show_run) as give, progress.watching() as watcher:
@@ -138,6 +138,9 @@ def resume(
 def evaluate(
     run: options.RunPath,
     episodes: Annotated[str, Option(metavar="N", help="Episodes per seed.")] = "100",
+    video: Annotated[
+        str | None, Option(metavar="FILE", help="Also film one episode, as a .gif or an .mp4.")
+    ] = None,
     seed: options.OneSeed = None,
     which: options.Which = "best",
     env: options.EnvAgain = None,
@@ -153,6 +156,7 @@ def evaluate(
         scored = keelrl.evaluate(
             run,
             episodes=episodes,
+            video=video,
             seed=seed,
             which=which,
             env=env,
@@ -163,6 +167,39 @@ def evaluate(
         give(scored.summary)
 
 
+@app.command()
+def export(
+    run: options.RunPath,
+    out: Annotated[str, Option(metavar="FILE.onnx", help="Where to write it.", show_default=False)],
+    seed: options.OneSeed = None,
+    which: options.Which = "best",
+    algo: options.AlgoAgain = None,
+    json: options.Json = False,
+) -> None:
+    """Write a policy as one self-contained ONNX file."""
+    from keelrl.cli import display
+
+    with answer(json, display.show_export) as give:
+        give(keelrl.export(run, out=out, seed=seed, which=which, algo=algo))
+
+
+@app.command()
+def check(
+    env: Annotated[str, Argument(metavar="ENV", help=ENV_HELP, show_default=False)],
+    env_args: options.EnvArgs = None,
+    settings: Annotated[
+        list[str] | None, Option("--set", metavar="ignore_obs=KEY", help="Leave out a part.")
+    ] = None,
+    json: options.Json = False,
+) -> None:
+    """Find an environment's faults before training."""
+    from keelrl.cli import display
+
+    with answer(json, display.show_check) as give:
+        values = split_pairs("--set", settings or [])
+        give(keelrl.check(env, env_args=options.env_args_of(env_args), settings=values))
+
+
 @app.command("list")
 def describe(
     name: Annotated[
@@ -170,7 +207,7 @@ def describe(
     ] = None,
     json: options.Json = False,
 ) -> None:
-    """Show the algorithms and add-ons, or one's settings and defaults."""
+    """Show the algorithms and add-ons, or one's settings."""
     from keelrl.cli import display
 
     with answer(json, display.show_catalog) as give:

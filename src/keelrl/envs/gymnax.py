@@ -49,6 +49,31 @@ class GymnaxEnv:
         return Transition((after, obs), obs, reward, terminated, ended & ~terminated)
 
 
+class SteppedGymnax:
+    """The same environment with Gymnasium's interface, one slow step at a time, for probing."""
+
+    def __init__(self, made: Any) -> None:
+        env = GymnaxEnv(made)
+        self.observation_space, self.action_space = env.observation_space, env.action_space
+        self._reset, self._step, self._limit = jax.jit(env.reset), jax.jit(env.step), env.time_limit
+        self.reset(seed=0)
+        self.step(self.action_space.sample())  # compile now, outside any timing
+
+    def reset(self, *, seed: int) -> tuple[Any, dict[str, Any]]:
+        self._rng, self._age = np.random.default_rng(seed), 0
+        self._state, obs = self._reset(self._key())
+        return jax.device_get(obs), {}
+
+    def step(self, action: Any) -> tuple[Any, ...]:
+        self._state, *outcome = self._step(self._key(), self._state, action)
+        obs, reward, terminated, truncated = jax.device_get(outcome)
+        self._age += 1
+        return obs, reward, terminated, truncated or self._age == self._limit, {}
+
+    def _key(self) -> np.ndarray:
+        return self._rng.integers(2**32, size=2, dtype=np.uint32)
+
+
 def _replace(params: Any, **changes: Any) -> Any:
     if dataclasses.is_dataclass(params):
         return dataclasses.replace(params, **changes)  # type: ignore[type-var]

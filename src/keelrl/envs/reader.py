@@ -46,20 +46,7 @@ class ObservationReader:
         if terminated:
             self.masks[index] = True
             return
-        if mask is None:
-            raise InputError("the action mask is missing. Give it after every reset and step.")
-        parts = mask if isinstance(mask, tuple | list) and np.ndim(mask[0]) else [mask]
-        flat = np.concatenate([np.ravel(part) for part in parts]).astype(bool)
-        if len(flat) != self.masks.shape[1]:
-            raise InputError(
-                f"the action mask has {len(flat)} entries, and the actions have "
-                f"{self.masks.shape[1]} options. Give one flag for each option."
-            )
-        if not np.logical_or.reduceat(flat, np.cumsum([0, *self.sizes[:-1]])).all():
-            raise InputError(
-                "the action mask allows no action. Allow at least one, or end the episode there."
-            )
-        self.masks[index] = flat
+        self.masks[index] = flat_mask(mask, self.sizes)
 
     def read(self) -> Observation:
         obs = self.codec.encode([held for _, held in self.leaves])
@@ -77,6 +64,24 @@ class ObservationReader:
                     "Correct the value or widen the space."
                 )
         return obs if self.masks is None else obs._replace(mask=self.masks.copy())
+
+
+def flat_mask(mask: Any, sizes: tuple[int, ...]) -> np.ndarray:
+    """One flag per option, from a flat mask or from one mask per choice."""
+    if mask is None:
+        raise InputError("the action mask is missing. Give it after every reset and step.")
+    parts = mask if isinstance(mask, tuple | list) and np.ndim(mask[0]) else [mask]
+    flat = np.concatenate([np.ravel(part) for part in parts]).astype(bool)
+    if len(flat) != sum(sizes):
+        raise InputError(
+            f"the action mask has {len(flat)} entries, and the actions have "
+            f"{sum(sizes)} options. Give one flag for each option."
+        )
+    if not np.logical_or.reduceat(flat, np.cumsum([0, *sizes[:-1]])).all():
+        raise InputError(
+            "the action mask allows no action. Allow at least one, or end the episode there."
+        )
+    return flat
 
 
 def _without_unit_axes(value: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:

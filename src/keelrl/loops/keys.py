@@ -7,6 +7,8 @@ import jax
 import numpy as np
 from jax import Array
 
+from keelrl.maths.hash_keys import key_from_bits
+
 
 class Purpose(IntEnum):
     INIT = 0
@@ -23,5 +25,5 @@ def seed_bits(seed: int) -> np.ndarray:
 
 
 def key_for(bits: Any, purpose: Purpose, step: Any = 0) -> Array:
-    key = jax.random.wrap_key_data(bits, impl="threefry2x32")
-    return jax.random.fold_in(jax.random.fold_in(key, purpose), step)
+
+    return jax.random.fold_in(jax.random.fold_in(key_from_bits(bits), purpose), step)

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from flax import linen as nn
 from jax import Array
 
+from keelrl.networks.product import product
 from keelrl.spaces.task import Task
 
 Activation = Literal["relu", "tanh", "silu"]
@@ -49,7 +50,7 @@ class Linear(nn.Module):
         shape = (x.shape[-1], self.width)
         kernel = self.param("kernel", scaled_uniform(self.gain), shape)
         bias = self.param("bias", nn.initializers.zeros, shape[1:])
-        y = x @ kernel + bias
+        y = product(x, kernel) + bias
         if not self.noisy:
             return y
         start = nn.initializers.constant(0.5 / math.sqrt(shape[0]))

@@ -68,9 +68,13 @@ def summarize(
 
 
 def policy_file(run: RunFolder, seed: int | None = None, which: str = "best") -> Path:
-    """Without a seed, that of the best selection score. Final scores never take part in a choice."""
     if which not in POLICIES:
         raise unknown_name("policy", str(which), POLICIES)
+    return run.seed(choose_seed(run, seed)).policy(which)
+
+
+def choose_seed(run: RunFolder, seed: int | None = None) -> int:
+    """Without `seed`, that of the best selection score. Final scores take no part in a choice."""
     seeds = run.read_config().seeds
     if seed is not None and seed not in seeds:
         raise InputError(
@@ -79,7 +83,4 @@ def policy_file(run: RunFolder, seed: int | None = None, which: str = "best") ->
     candidates = [s for s in seeds if seed in (None, s) and run.seed(s).policy("best").exists()]
     if not candidates:
         raise InputError(f"{run.path} has no such policy yet. Finish it with `keelrl resume`.")
-    chosen = max(
-        candidates, key=lambda s: read_note(run.seed(s).policy("best"))["selection_return"]
-    )
-    return run.seed(chosen).policy(which)
+    return max(candidates, key=lambda s: read_note(run.seed(s).policy("best"))["selection_return"])

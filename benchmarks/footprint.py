@@ -1,0 +1,53 @@
+"""How long `--help` takes, and how much memory a worker needs."""
+
+import statistics
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import psutil
+
+from benchmarks.scores import command
+
+
+def help_seconds() -> float:
+    def once() -> float:
+        began = time.perf_counter()
+        subprocess.run(command("--help"), capture_output=True, check=True)
+        return time.perf_counter() - began
+
+    return round(statistics.median(once() for _ in range(11)), 3)
+
+
+def peak_megabytes(*arguments: str) -> int:
+    """The most resident memory of any one process of a training run."""
+    peak = 0
+    with tempfile.TemporaryDirectory() as out:
+        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        run = psutil.Popen(command("train", *arguments, "--out", out), **quiet)
+        while run.poll() is None:
+            with suppress(psutil.Error):
+                peak = max([peak, *(child.memory_info().rss for child in run.children())])
+            time.sleep(0.05)
+    if run.returncode:
+        raise RuntimeError(f"keelrl train {' '.join(arguments)} failed")
+    return round(peak / 1e6)
+
+
+def worker_memory(twin: str) -> dict[str, int]:
+    def peak(steps: str) -> int:
+        return peak_megabytes("CartPole-v1", "--steps", steps, "--set", f"twin={twin}")
+
+    return {"first run": peak("100k"), "100k steps": peak("100k"), "1M steps": peak("1M")}
+
+
+def cells() -> dict[str, Callable[[], Any]]:
+    return {
+        "footprint/--help, seconds": help_seconds,
+        "footprint/CartPole worker on the compiled loop, MB": partial(worker_memory, "true"),
+        "footprint/CartPole worker on the host loop, MB": partial(worker_memory, "false"),
+    }

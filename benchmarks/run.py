@@ -1,0 +1,43 @@
+"""Runs the benchmarks, one at a time, and prints their tables. Keep the machine quiet meanwhile."""
+
+import argparse
+import json
+import sys
+from fnmatch import fnmatch
+
+from benchmarks import equal_settings, footprint, scores, time_to_score
+from benchmarks.launch import ROOT
+from benchmarks.tables import all_tables
+
+RESULTS = ROOT / "build" / "benchmarks.json"
+QUICK = [
+    *(
+        f"race/{task}/{side}"
+        for task in ("CartPole", "Acrobot")
+        for side in ("keelrl [wc]???", "SB3")
+    ),
+    *(f"speed/64/*/{side}" for side in ("keelrl*", "SB3")),
+    "footprint/--help*",
+]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("patterns", nargs="*", help="which to run, such as 'race/*/keelrl*'")
+    parser.add_argument("--quick", action="store_true", help="a subset that takes minutes")
+    parser.add_argument("--keep", action="store_true", help="add to the last results")
+    options = parser.parse_args()
+    patterns = QUICK if options.quick else options.patterns or ["*"]
+    results = json.loads(RESULTS.read_text()) if options.keep and RESULTS.exists() else {}
+    RESULTS.parent.mkdir(exist_ok=True)
+    for suite in (time_to_score, equal_settings, scores, footprint):
+        for name, measure in suite.cells().items():
+            if any(fnmatch(name, pattern) for pattern in patterns):
+                results[name] = measure()
+                print(f"{name}: {results[name]}", file=sys.stderr, flush=True)
+                RESULTS.write_text(json.dumps(results, indent=1))
+    print(all_tables(results))
+
+
+if __name__ == "__main__":
+    main()

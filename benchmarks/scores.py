@@ -1,0 +1,49 @@
+"""What the default command scores on the real environment."""
+
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+# The arguments of `keelrl train`, and the mean return to reach.
+MARKS = {
+    "CartPole-v1 --algo ppo --seeds 5": 475,
+    "Acrobot-v1 --algo ppo --seeds 5": -90,
+    "LunarLander-v3 --algo ppo --seeds 5": 200,
+    "CartPole-v1 --algo dqn --seeds 5": 475,
+    "MountainCar-v0 --algo dqn --seeds 5": -120,
+    "Pendulum-v1 --algo sac --seeds 5": -180,
+    "InvertedPendulum-v5 --algo sac --seeds 5": 950,
+}
+
+
+def command(*arguments: str) -> list[str]:
+    return [sys.executable, "-m", "keelrl", *arguments]
+
+
+def answer_of(*arguments: str) -> dict[str, Any]:
+    done = subprocess.run(command(*arguments, "--json"), capture_output=True, text=True)
+    if done.returncode:
+        raise RuntimeError(done.stderr)
+    return json.loads(done.stdout)
+
+
+def score(arguments: str) -> dict[str, Any]:
+    with tempfile.TemporaryDirectory() as out:
+        began = time.time()
+        run = answer_of("train", *arguments.split(), "--out", out)
+    return {
+        "mean": run["return"]["mean"],
+        "ci95": run["return"]["ci95"],
+        "worst": run["return"]["worst"],
+        "steps": run["seeds"][0]["steps"],
+        "seconds": round(time.time() - began, 1),
+    }
+
+
+def cells() -> dict[str, Callable[[], Any]]:
+    return {f"score/{arguments}": partial(score, arguments) for arguments in MARKS}

@@ -1,0 +1,73 @@
+"""Results as the Markdown tables of docs/benchmarks.md. What has not been measured is left out."""
+
+from collections.abc import Iterable
+from statistics import geometric_mean, mean
+from typing import Any
+
+from benchmarks import equal_settings, scores, time_to_score
+from benchmarks.protocol import SEEDS, TASKS
+
+Results = dict[str, Any]
+
+
+def table(header: Iterable[str], rows: list[list[str]]) -> str:
+    header = list(header)
+    lines = [header, ["---"] * len(header), *rows]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines) if rows else ""
+
+
+def race_table(results: Results) -> str:
+    tasks = [task for task in TASKS if f"race/{task}/SB3" in results]
+    rows = []
+    for side in time_to_score.SIDES:
+        own = [results.get(f"race/{task}/{side}") for task in tasks]
+        if tasks and all(own):
+            peer = [results[f"race/{task}/SB3"]["seconds"] for task in tasks]
+            ratios = [seconds / race["seconds"] for seconds, race in zip(peer, own, strict=True)]
+            cells = [_race_cell(race, ratio) for race, ratio in zip(own, ratios, strict=True)]
+            rows.append([side, *cells, f"**{geometric_mean(ratios):.1f}×**"])
+    return table(["", *tasks, "Geometric mean"], rows)
+
+
+def _race_cell(race: dict[str, Any], ratio: float) -> str:
+    missed = f", {SEEDS - race['passed']} never passed" if race["passed"] < SEEDS else ""
+    return (
+        f"{race['seconds']:,.1f} s ({ratio:.1f}×), {mean(race['steps']) / 1000:,.0f}k steps{missed}"
+    )
+
+
+def speed_table(results: Results) -> str:
+    rows = []
+    for width in equal_settings.WIDTHS:
+        peer = [results.get(f"speed/{width}/{algo}/SB3") for algo in equal_settings.ENVS]
+        for side in equal_settings.SIDES:
+            own = [results.get(f"speed/{width}/{algo}/{side}") for algo in equal_settings.ENVS]
+            if all(own) and all(peer):
+                ratio = geometric_mean(own) / geometric_mean(peer)
+                speeds = [f"{speed:,.0f}" for speed in own]
+                rows.append([f"{width}×{width}", side, *speeds, f"**{ratio:.1f}×**"])
+    return table(["Width", "", *map(str.upper, equal_settings.ENVS), "Against SB3"], rows)
+
+
+def score_table(results: Results) -> str:
+    rows = []
+    for arguments, mark in scores.MARKS.items():
+        if score := results.get(f"score/{arguments}"):
+            interval = "{:.4g} to {:.4g}".format(*score["ci95"]) if score["ci95"] else "none"
+            figures = [f"{score['mean']:.4g}", interval, f"{score['worst']:.4g}", str(mark)]
+            rows.append(
+                [f"`{arguments}`", *figures, f"{score['steps']:,}", f"{score['seconds']:.0f} s"]
+            )
+    header = ["`keelrl train ...`", "Mean", "95% interval", "Worst seed", "Mark", "Steps", "Time"]
+    return table(header, rows)
+
+
+def other_table(results: Results) -> str:
+    tabled = ("race/", "speed/", "score/")
+    rows = [[name, str(value)] for name, value in results.items() if not name.startswith(tabled)]
+    return table(["Measure", "Result"], rows)
+
+
+def all_tables(results: Results) -> str:
+    makers = (race_table, speed_table, score_table, other_table)
+    return "\n\n".join(filter(None, (make(results) for make in makers)))

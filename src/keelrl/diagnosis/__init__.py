@@ -1,0 +1,1 @@
+"""Finds faults and names their causes. Imports no JAX."""

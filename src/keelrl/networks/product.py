@@ -1,0 +1,27 @@
+"""x @ w, with a weight gradient that a CPU computes quickly."""
+
+import jax
+from jax import Array
+
+
+@jax.custom_vjp
+def product(x: Array, weights: Array) -> Array:
+    return x @ weights
+
+
+def _forward(x: Array, weights: Array) -> tuple[Array, tuple[Array, Array]]:
+    return x @ weights, (x, weights)
+
+
+def _backward(saved: tuple[Array, Array], slope: Array) -> tuple[Array, Array]:
+    x, weights = saved
+    rows, slopes = x.reshape(-1, x.shape[-1]), slope.reshape(-1, slope.shape[-1])
+    # XLA folds a transpose into the product, and then has only a slow kernel for it. Barriers
+    # make it transpose first, and the narrower side is the cheaper one to transpose.
+    keep = jax.lax.optimization_barrier
+    if rows.shape[1] <= slopes.shape[1]:
+        return slope @ weights.T, keep(rows.T) @ slopes
+    return slope @ weights.T, keep(keep(slopes.T) @ rows).T
+
+
+product.defvjp(_forward, _backward)
