@@ -1,4 +1,4 @@
-"""keelrl's side of the time-to-score race: `keelrl.train` with `stop_at`, as a user would call it."""
+"""keelrl's side of the time-to-score race: `keelrl.train` with `stop_at`, as users call it."""
 
 import json
 import sys

@@ -49,7 +49,7 @@ class Algorithm(Protocol):
     def n_envs(self) -> int: ...
 
     def prepare(self, task: Task) -> Self:
-        """Fill in settings that depend on the spaces. Raise InputError for spaces it cannot take."""
+        """Fill in settings that depend on the spaces. Raise InputError for unfit spaces."""
 
     def experience(self) -> Sequences | Transitions: ...
 

@@ -107,9 +107,8 @@ class PPO:
         value_target = advantage + value
         # Over the whole rollout, so that no size of minibatch can upset it.
         advantage = losses.standardize_advantages(advantage, batch.weight)
-        samples = Samples(
-            batch.obs, batch.first, memory, batch.action, old_policy, advantage, value_target, batch.weight
-        )  # fmt: skip
+        seen = batch.obs, batch.first, memory
+        samples = Samples(*seen, batch.action, old_policy, advantage, value_target, batch.weight)
         segments = as_segments(samples, self.segment if self.recurrent else 1)
         lr = annealed(self.lr, context.progress, self.anneal_lr)
 

@@ -44,7 +44,7 @@ def resume(
         ):
             if new < old:
                 raise InputError(
-                    f"On resume, {name} is the new total, so it must be at least {old:,}, not {new:,}."
+                    f"On resume, {name} is the new total, so at least {old:,}, not {new:,}."
                 )
         source = arguments.stored_source(stored, env, env_args)
         eval_source = None if eval_env is None else find_source(eval_env)

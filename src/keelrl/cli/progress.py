@@ -11,7 +11,7 @@ from keelrl.cli.outcome import printable
 from keelrl.runs.events import Event
 
 _LOOPS = {
-    "twin": "on its compiled twin, scored on the real environment (--set twin=false turns that off)",
+    "twin": "on its compiled twin (--set twin=false turns it off), scored on the real one",
     "compiled": "on the compiled loop",
     "host": "on the host loop",
 }
@@ -58,7 +58,8 @@ class Watcher:
             _counted(facts["workers"] or 1, "worker"),
         )
         _say(
-            f"Training {method} on {facts['env']}: {seeds} of {event.steps:,} steps, {workers} ({facts['device']})"
+            f"Training {method} on {facts['env']}: {seeds} of {event.steps:,} steps, "
+            f"{workers} ({facts['device']})"
         )
         recipe = f"the tuned recipe {facts['recipe']} (--set recipe=false turns it off)"
         lines = [

@@ -27,7 +27,7 @@ _SIGHTINGS = {
     "outside-bounds": (
         "outside-space",
         "warning",
-        "Clip the value or widen the bounds. keelrl does not use them, but it often points to a bug.",
+        "Clip the value or widen the bounds. keelrl ignores them, but this is often a bug.",
     ),
     "reused-array": (
         "reused-array",

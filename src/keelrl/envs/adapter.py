@@ -81,7 +81,7 @@ def _scalar(reward: Any) -> float:
     values = np.asarray(reward)
     if values.size != 1 or values.dtype.kind not in "fiub":
         raise InputError(
-            f"step() returned the reward {reward!r}. It must be one number: sum or weight its parts."
+            f"step() returned the reward {reward!r}. It must be one number: sum its parts."
         )
     return float(values.item())
 

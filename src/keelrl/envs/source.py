@@ -5,7 +5,7 @@ import re
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import gymnasium as gym
@@ -24,6 +24,7 @@ _FAMILIES = {
         "another package. Install it with: pip install highway-env",
     ),
 }
+_VECTOR_ARGUMENTS = ("num_envs", "vectorization_mode", "vector_kwargs", "wrappers")
 
 
 @dataclass(frozen=True)
@@ -62,8 +63,8 @@ def find_source(env: Any, args: Mapping[str, Any] | None = None) -> EnvSource:
         if references.is_file_reference(env) or ":" in env:
             ref = references.absolute_reference(env)
             return EnvSource(env, ref if storable else None, ref, args)
-        spec = _registered(env)
-        return EnvSource(spec.id, spec.id if storable else None, spec, args)
+        found = _registered(env)
+        return EnvSource(found.id, found.id if storable else None, found, args)
     if isinstance(env, type) or (callable(env) and not hasattr(env, "step")):
         name = getattr(env, "__name__", "environment")
         return EnvSource(name, _importable_name(env) if storable else None, env, args)
@@ -75,6 +76,12 @@ def find_source(env: Any, args: Mapping[str, Any] | None = None) -> EnvSource:
         )
     require_environment(env, "env")
     spec = getattr(env, "spec", None)
+    if spec and spec.entry_point and _steps_all_at_once(env):
+        # It cannot reset one environment alone, but its spec makes the same ones singly.
+        kwargs = {key: value for key, value in spec.kwargs.items() if key not in _VECTOR_ARGUMENTS}
+        limit = kwargs.pop("max_episode_steps", spec.max_episode_steps)
+        single = replace(spec, kwargs=kwargs, max_episode_steps=limit)
+        return EnvSource(spec.id, spec.id if single == gym.registry.get(spec.id) else None, single)
     name = spec.id if spec else type(getattr(env, "unwrapped", env)).__name__
     return EnvSource(name, None, None, instance=env)
 
@@ -94,6 +101,14 @@ def require_environment(env: Any, name: str) -> None:
             f"{name} gave a {type(env).__name__}, which has no {' or '.join(missing)}. "
             "An environment is a Gymnasium id, or has reset, step and the two spaces."
         )
+
+
+def _steps_all_at_once(env: Any) -> bool:
+    """Whether it is a vector environment written as one, with no wrapper that would be lost."""
+    made_of_singles = (
+        gym.vector.SyncVectorEnv | gym.vector.AsyncVectorEnv | gym.vector.VectorWrapper
+    )
+    return isinstance(env, gym.vector.VectorEnv) and not isinstance(env, made_of_singles)
 
 
 def _from_reference(reference: str, args: dict[str, Any]) -> Any:

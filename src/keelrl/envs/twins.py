@@ -21,7 +21,7 @@ class Twin:
     start_high: tuple[float, ...]
 
     def reset(self, key: Array) -> tuple[Array, Array]:
-        low, high = np.float32(self.start_low), np.float32(self.start_high)
+        low, high = np.array(self.start_low, np.float32), np.array(self.start_high, np.float32)
         state = low + (high - low) * jax.random.uniform(key, low.shape)
         return state, self.observe(state)
 
@@ -99,16 +99,16 @@ class Acrobot(Twin):
         return jnp.stack([jnp.cos(upper), jnp.sin(upper), jnp.cos(lower), jnp.sin(lower), *spins])
 
     def advance(self, state: Array, action: Array) -> tuple[list[Array], Any, Any]:
-        def runge_kutta_stage(slope: Array, reach: Array) -> tuple[Array, Array]:
+        def runge_kutta_stage(slope: Array, reach: Any) -> tuple[Array, Array]:
             return (self._slope(state + reach * slope, action - 1.0),) * 2
 
         dt = 0.2
         # A loop, because the compiler would otherwise repeat each stage inside every later one.
-        reaches = dt * np.float32([0, 0.5, 0.5, 1])
+        reaches = dt * np.array([0, 0.5, 0.5, 1], np.float32)
         k = jax.lax.scan(runge_kutta_stage, jnp.zeros_like(state), reaches)[1]
         after = state + dt / 6 * (k[0] + 2 * k[1] + 2 * k[2] + k[3])
         upper, lower = _wrapped(after[:2])
-        fastest = np.float32([4, 9]) * math.pi
+        fastest = np.array([4, 9], np.float32) * math.pi
         high_enough = -jnp.cos(upper) - jnp.cos(upper + lower) > 1
         return (
             [upper, lower, *jnp.clip(after[2:], -fastest, fastest)],

@@ -32,7 +32,7 @@ class VectorEnvs:
         if not isinstance(self._env.unwrapped, vector.SyncVectorEnv | vector.AsyncVectorEnv):
             raise InputError(
                 f"{type(self._env.unwrapped).__name__} cannot reset one of its environments alone. "
-                "Pass the single environment, or use gymnasium.make_vec(..., vectorization_mode='sync')."
+                "Pass a single environment, or use make_vec(..., vectorization_mode='sync')."
             )
         return "action_mask" in info or self._mask_method() is not None
 

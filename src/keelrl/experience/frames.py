@@ -27,10 +27,13 @@ def push_frame(stack: Observation, obs: Observation, first: Array) -> Observatio
 def stack_rollout(stack: Observation, steps: Steps) -> Steps:
     """The steps as the policy saw them, given its stack before the first."""
 
-    def push(before: Observation, now: tuple[Observation, Array]) -> tuple[Observation, ...]:
-        return (push_frame(before, *now),) * 2
+    def push(
+        before: Observation, now: tuple[Observation, Array]
+    ) -> tuple[Observation, Observation]:
+        pushed = push_frame(before, *now)
+        return pushed, pushed
 
-    stacks = jax.lax.scan(push, stack, (steps.obs, steps.first))[1]  # type: ignore[arg-type]
+    stacks = jax.lax.scan(push, stack, (steps.obs, steps.first))[1]
     after = push_frame(stacks, steps.next_obs, jnp.zeros_like(steps.first))
     return steps._replace(
         obs=stacks._replace(mask=steps.obs.mask), next_obs=after._replace(mask=steps.next_obs.mask)

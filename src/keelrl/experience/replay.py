@@ -69,9 +69,12 @@ class Replay:
         blanks, structure = jax.tree.flatten(self._blank)
         edges = np.cumsum([blank.size for blank in blanks])[:-1]
         columns = jnp.split(state.table.at[rows].get(mode="promise_in_bounds"), edges, -1)
-        steps = structure.unflatten(
-            column.reshape(*rows.shape, *blank.shape[1:]).astype(blank.dtype)
-            for column, blank in zip(columns, blanks, strict=True)
+        steps = jax.tree.unflatten(
+            structure,
+            [
+                column.reshape(*rows.shape, *blank.shape[1:]).astype(blank.dtype)
+                for column, blank in zip(columns, blanks, strict=True)
+            ],
         )
         if not (self._store and state.frames):
             return steps

@@ -37,8 +37,9 @@ def policy_model(agent: Agent, policy: PolicyState) -> onnx.ModelProto:
         raw = [given[_name("obs", leaf)] for leaf in task.observations.leaves]
         obs = task.observations.encode(raw, jnp)._replace(mask=given.get("action_mask"))
         started, *kept = jnp.split(given.get("state", jnp.zeros((1, 1))), edges[:-1], 1)
-        memory = structure.unflatten(
-            x.reshape(b.shape).astype(b.dtype) for x, b in zip(kept, blanks, strict=True)
+        memory = jax.tree.unflatten(
+            structure,
+            [x.reshape(b.shape).astype(b.dtype) for x, b in zip(kept, blanks, strict=True)],
         )
         action, memory = agent.act_trained(policy, obs, started[:, 0] == 0, memory)
         state = [jnp.ones(1), *(x.ravel().astype(np.float32) for x in jax.tree.leaves(memory))]

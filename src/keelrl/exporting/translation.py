@@ -23,7 +23,11 @@ _ELEMENTWISE = {
     },
     **{name: name.capitalize() for name in ("log", "max", "min", "mul", "neg", "not", "or", "pow")},
     **{name: name.capitalize() for name in ("ceil", "round", "sign", "sin", "sqrt", "sub", "tanh")},
-    **{"eq": "Equal", "gt": "Greater", "ge": "GreaterOrEqual", "lt": "Less", "le": "LessOrEqual"},
+    "eq": "Equal",
+    "gt": "Greater",
+    "ge": "GreaterOrEqual",
+    "lt": "Less",
+    "le": "LessOrEqual",
     "logistic": "Sigmoid",
 }
 _REDUCTIONS = {"reduce_max": "ReduceMax", "reduce_min": "ReduceMin", "reduce_sum": "ReduceSum"}
@@ -42,7 +46,7 @@ def translate(graph: Graph, closed: Any, arguments: Sequence[Any]) -> list[Any]:
 
     def read(variable: Any) -> Any:
         return (
-            np.asarray(variable.val, variable.aval.dtype)
+            np.asarray(variable.val, getattr(variable.aval, "dtype", None))
             if isinstance(variable, Literal)
             else known[variable]
         )

@@ -29,6 +29,6 @@ class Loop(Protocol):
         """What one seed's environments hold beyond `state`."""
 
     def restore(self, states: Sequence[Any], envs: Sequence[EnvSnapshot]) -> list[bool]:
-        """Take the place of `start`. Gives, per seed, whether its environments came back exactly."""
+        """In place of `start`. Gives, per seed, whether its environments came back exactly."""
 
     def close(self) -> None: ...

@@ -61,7 +61,7 @@ class Learner:
             exploration_progress=jnp.minimum(step / self.first_budget, 1.0),
         )
 
-    def init(self, bits: Array, start: PolicyState | None = None) -> LearnerState:
+    def init(self, bits: Any, start: PolicyState | None = None) -> LearnerState:
         task, replay, n_envs = self.agent.task, self.replay, self.cadence.n_envs
         context = self.context(key_for(bits, Purpose.INIT), 0)
         obs_scale = ObservationScale.empty(task) if self.normalize_obs else None
@@ -87,7 +87,8 @@ class Learner:
 
     def act(self, bits: Array, policy: PolicyState, moment: Any, memory: Memory, step: Any) -> Any:
         context = self.context(key_for(bits, Purpose.ACT, step), step)
-        return self.agent.act(policy, *moment, memory, context)
+        obs, first = moment
+        return self.agent.act(policy, obs, first, memory, context)
 
     def learn(
         self, bits: Array, state: LearnerState, steps: Steps, frames: Any, cycle: Any

@@ -47,7 +47,7 @@ def _split(key: Array, shape: tuple[int, ...]) -> Array:
     return _hash(key, _counters((*shape, 2)), _SPLIT)
 
 
-def _fold_in(key: Array, data: Array) -> Array:
+def _fold_in(key: Array, data: Any) -> Array:
     return _hash(key, data.astype(np.uint32), _FOLD + _GOLDEN * _counters((2,)))
 
 

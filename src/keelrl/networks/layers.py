@@ -50,18 +50,18 @@ class Linear(nn.Module):
         shape = (x.shape[-1], self.width)
         kernel = self.param("kernel", scaled_uniform(self.gain), shape)
         bias = self.param("bias", nn.initializers.zeros, shape[1:])
-        y = product(x, kernel) + bias
-        if not self.noisy:
-            return y
-        start = nn.initializers.constant(0.5 / math.sqrt(shape[0]))
-        kernel_noise = self.param("kernel_noise", start, shape)
-        bias_noise = self.param("bias_noise", start, shape[1:])
-        if key is None:
-            return y
-        # Each row has noise of its own, so that parallel environments explore apart.
-        draws = jax.random.normal(key, (*x.shape[:-1], sum(shape)))
-        noise_in, noise_out = jnp.split(jnp.sign(draws) * jnp.sqrt(jnp.abs(draws)), shape[:1], -1)
-        return y + ((x * noise_in) @ kernel_noise + bias_noise) * noise_out
+        if self.noisy:
+            start = nn.initializers.constant(0.5 / math.sqrt(shape[0]))
+            kernel_noise = self.param("kernel_noise", start, shape)
+            bias_noise = self.param("bias_noise", start, shape[1:])
+            if key is not None:
+                draws = jax.random.normal(key, (sum(shape),))
+                factors = jnp.sign(draws) * jnp.sqrt(jnp.abs(draws))
+                # Without the barrier, XLA would draw the factors again for every weight.
+                noise_in, noise_out = jnp.split(jax.lax.optimization_barrier(factors), shape[:1])
+                kernel += kernel_noise * jnp.outer(noise_in, noise_out)
+                bias += bias_noise * noise_out
+        return product(x, kernel) + bias
 
 
 class Body(nn.Module):

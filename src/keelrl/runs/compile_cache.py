@@ -12,13 +12,11 @@ import pickle
 import platform
 from contextlib import suppress
 from functools import cache
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-import flax
 import jax
-import jaxlib
-import optax
 from filelock import FileLock
 from jax.experimental import serialize_executable
 from platformdirs import user_cache_path
@@ -100,9 +98,9 @@ def _read(path: Path) -> Any:
         stored = path.read_bytes()
         if hashlib.sha256(stored[32:]).digest() == stored[:32]:
             path.touch()
-            parts = pickle.loads(stored[32:])
+            code, inputs, outputs = pickle.loads(stored[32:])
             return serialize_executable.deserialize_and_load(
-                *parts, execution_devices=jax.devices()[:1]
+                code, inputs, outputs, execution_devices=jax.devices()[:1]
             )
     return None
 
@@ -123,7 +121,7 @@ def _machine() -> str:
     sources = sorted(Path(__file__).parent.parent.rglob("*.py"))
     return _digest(
         *(source.read_bytes() for source in sources),
-        *(package.__version__ for package in (jax, jaxlib, flax, optax)),
+        *(metadata.version(name) for name in ("jax", "jaxlib", "flax", "optax")),
         platform.python_version(),
         platform.machine(),
         _processor(),

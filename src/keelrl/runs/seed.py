@@ -10,6 +10,7 @@ import numpy as np
 
 from keelrl.errors import RunError
 from keelrl.loops.agent import PolicyState
+from keelrl.loops.episodes import Episodes
 from keelrl.loops.tally import Tally
 from keelrl.runs.assembly import Assembly
 from keelrl.runs.events import Event, Link
@@ -96,7 +97,7 @@ class Seed:
         if self.best is not None:
             self.record.write_policy(self.folder, "best", self.best)
 
-    def finish(self, judge: Judge) -> None:
+    def score(self, judge: Judge) -> Episodes:
         record = self.record
         assert self.best is not None and record.best is not None
         count = judge.final_episodes(np.mean(record.evaluations[record.best]["lengths"]))
@@ -104,7 +105,10 @@ class Seed:
             final = judge.score(self.best, count, self._place)
         for finding in judge.findings(final, count_was_chosen=bool(self._settings.final_episodes)):
             record.note(finding)
-        result = record.write_result(self.folder, final)
+        return final
+
+    def finish(self, final: Episodes) -> None:
+        result = self.record.write_result(self.folder, final)
         self.folder.checkpoints[1].unlink(missing_ok=True)
         self.finished = True
         self._link.tell(self._event("end", result))

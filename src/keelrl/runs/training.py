@@ -97,8 +97,10 @@ class Training:
             self._save_all()
 
     def close(self) -> None:
-        for part in (*self._seeds, self._judge, self._loop):
-            part.close()
+        for seed in self._seeds:
+            seed.close()
+        self._judge.close()
+        self._loop.close()
 
     def _begin(self) -> int:
         loop, learner, run = self._loop, self._assembly.learner, self._run
@@ -147,7 +149,9 @@ class Training:
                 record.checked_cycle = cycle
             if record.ended and not seed.finished:
                 self._save(index)
-                seed.finish(self._judge)
+                final = seed.score(self._judge)
+                self._tick()
+                seed.finish(final)
 
     def _check(self, seed: Seed, policy: PolicyState, last: bool) -> None:
         if not (self._shares_env and isinstance(self._loop, HostLoop)):

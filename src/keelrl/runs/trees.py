@@ -31,7 +31,7 @@ def shaped_like(blank: Any, arrays: Mapping[str, np.ndarray], prefix: str = "") 
             raise ValueError(f"{name} has shape {arrays[name].shape}, where {leaf.shape} is needed")
     if extra := [name for name in arrays if name.startswith(prefix) and name not in wanted]:
         raise ValueError(f"there is no place for {extra[0]}")
-    return jax.tree.structure(blank).unflatten(arrays[name] for name in wanted)
+    return jax.tree.unflatten(jax.tree.structure(blank), [arrays[name] for name in wanted])
 
 
 def blank_policy(learner: Learner) -> PolicyState:

@@ -9,7 +9,7 @@ import numpy as np
 def t_interval(scores: Sequence[float]) -> tuple[float, float] | None:
     """Student's 95% interval for the mean. One score has none.
 
-    Not a bootstrap: over five seeds, its percentile interval covers the truth about 84% of the time.
+    Not a bootstrap: over five seeds, its percentile interval covers only about 84% of the time.
     """
     if len(scores) < 2:
         return None

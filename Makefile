@@ -1,0 +1,37 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint bench bench-quick
+
+demo: .venv/installed
+	$(BIN)/keelrl train CartPole-v1 --seeds 5
+
+test: lint
+	$(BIN)/pytest -n auto --dist worksteal
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/installed-bench .venv-peers/installed
+	$(BIN)/python -m benchmarks.run
+
+bench-quick: .venv/installed-bench .venv-peers/installed
+	$(BIN)/python -m benchmarks.run --quick
+
+.venv/pyvenv.cfg .venv-peers/pyvenv.cfg:
+	$(PYTHON) -m venv $(@D)
+
+.venv/installed: pyproject.toml constraints.txt | .venv/pyvenv.cfg
+	$(BIN)/pip install -q -c constraints.txt -e .
+	touch $@
+
+.venv/installed-%: pyproject.toml constraints.txt | .venv/pyvenv.cfg
+	$(BIN)/pip install -q -c constraints.txt -e '.[$*]'
+	touch $@
+
+.venv-peers/installed: benchmarks/peers.txt constraints.txt | .venv-peers/pyvenv.cfg
+	.venv-peers/bin/pip install -q -c constraints.txt -r benchmarks/peers.txt
+	touch $@

@@ -1,0 +1,215 @@
+"""Environments as people write them, through a whole run."""
+
+import json
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium import spaces
+from gymnasium.vector import AutoresetMode, SyncVectorEnv
+
+import keelrl
+from keelrl.envs.batch import LocalEnvs
+from keelrl.envs.training import TrainingEnvs
+from keelrl.envs.vector import VectorEnvs
+from tests import jax_envs, toy_envs
+from tests.helpers import VECTOR, codes, metrics, same_bits, task_of, train, weights
+from tests.toy_envs import Strict, is_member
+
+MIXED = spaces.Dict(gear=spaces.Discrete(3, start=1), pedals=spaces.Tuple([spaces.Box(0, 1, (2,))]))
+NESTED = spaces.Dict(b=spaces.Dict(z=VECTOR, y=spaces.MultiBinary(2)), a=spaces.Discrete(4))
+PICTURE = spaces.Dict(camera=spaces.Box(0, 255, (3, 12, 12), np.uint8), speed=VECTOR)
+
+
+@pytest.mark.parametrize(
+    ("algo", "observations", "actions"),
+    [
+        ("dqn", spaces.Discrete(2, start=10), spaces.Discrete(2, start=10)),
+        ("ppo", NESTED, spaces.MultiDiscrete([[2], [2]])),
+        ("ppo", spaces.Box(0, 1, ()), spaces.MultiBinary(3)),
+        ("sac", VECTOR, spaces.Box(-0.1, 0.1, (), np.float64)),
+        ("ppo", spaces.Tuple([spaces.Discrete(3), VECTOR]), MIXED),
+        ("ppo", VECTOR, spaces.Box(-np.inf, np.inf, (2,))),
+        ("sac", PICTURE, spaces.Box(-1, 1, (1,))),
+        ("ppo", spaces.Box(0, 255, (84, 84, 3), np.uint8), spaces.Discrete(2)),
+        ("dqn", spaces.Box(0, 255, (3, 84, 84), np.uint8), spaces.Discrete(2)),
+    ],
+)
+def test_any_spaces_train_and_load(algo, observations, actions):
+    policy = keelrl.load(train(lambda: Strict(observations, actions), algo, 64))
+    assert is_member(policy(observations.sample()), actions)
+    assert is_member(policy.predict(observations.sample())[0], actions)
+
+
+@pytest.mark.parametrize("algo", ["ppo", "sac"])
+def test_exploration_covers_the_whole_range(algo):
+    seen, actions = [], spaces.Box(np.float32([0, -1]), np.float32([5, 1]))
+    train(lambda: Strict(VECTOR, actions, seen), algo, 512)
+    assert (np.min(seen, 0) < [0.3, -0.9]).all() and (np.max(seen, 0) > [4.7, 0.9]).all()
+
+
+@pytest.mark.parametrize(
+    ("algo", "actions"),
+    [("dqn", MIXED), ("sac", MIXED), ("dqn", VECTOR), ("sac", spaces.Box(-3e38, 3e38, (1,)))],
+)
+def test_an_algorithm_that_cannot_take_the_actions_names_one_that_can(algo, actions, tmp_path):
+    with pytest.raises(keelrl.InputError, match="--algo ppo"):
+        train(lambda: Strict(VECTOR, actions), algo)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("variant", [toy_envs.Reusing, toy_envs.WrappedReward])
+def test_loose_habits_give_the_same_weights(variant):
+    assert same_bits(weights(train(variant)), weights(train(toy_envs.Walk)))
+
+
+def test_a_reward_of_several_numbers_is_refused():
+    with pytest.raises(keelrl.InputError, match="must be one number"):
+        train(toy_envs.LongReward)
+
+
+@pytest.mark.parametrize(
+    ("env", "field"),
+    [
+        (toy_envs.NanObservation, r"observation\[1\] is nan"),
+        (toy_envs.InfiniteReward, "reward is inf"),
+    ],
+)
+def test_a_non_finite_value_stops_the_run_and_spares_the_checkpoint(env, field):
+    settings = {"checkpoint_seconds": 0, "evaluations": 1}
+    with pytest.raises(keelrl.RunError, match=f"{env.__name__}, seed 0, step 164: .*{field}"):
+        train(env, settings=settings, env_args={"after": 40}, out="run")
+    assert keelrl.resume("run", env=toy_envs.Walk, workers=0).seeds[0]["steps"] == 256
+    assert same_bits(weights("run"), weights(train(toy_envs.Walk, settings=settings)))
+
+
+def test_a_non_finite_reward_stops_the_compiled_loop_too():
+    with pytest.raises(keelrl.RunError, match="seed 0, step 4: the reward holds NaN"):
+        train(lambda: jax_envs.Constant(reward=float("nan")))
+
+
+def test_the_old_interface_is_adapted_with_a_warning():
+    run = train(toy_envs.OldStyle)
+    assert codes(run) == ["old-interface"] * 3
+    assert all(row.get("terminated_share", 0) == 0 for row in metrics(run))
+
+
+def test_the_old_interface_behind_gymnasium_s_wrappers_is_explained(monkeypatch):
+    class Old(toy_envs.OldStyle, gym.Env):
+        pass
+
+    monkeypatch.setitem(gym.registry, "Old-v0", gym.envs.registration.EnvSpec("Old-v0", Old))
+    with pytest.raises(keelrl.InputError, match=r"Write reset\(self, \*, seed=None"):
+        train("Old-v0")
+
+
+def test_an_endless_episode_shows_progress_and_a_capped_evaluation():
+    events = []
+    run = train(toy_envs.Endless, settings={"eval_max_steps": 30}, callbacks=[events.append])
+    assert codes(run) == ["evaluation-capped"] and "30 steps" in run.findings[0]["message"]
+    assert all(event.values["reward"] < 0 for event in events if event.kind == "metrics")
+
+
+def transitions(envs, task):
+    training, seen = TrainingEnvs(envs, task, "walk", seed=0), []
+    training.start()
+    for t in range(50):
+        obs, first = training.now
+        after, *outcome = training.step(
+            task.actions.blank(3)._replace(discrete=np.full((3, 1), t % 3))
+        )
+        seen.append(np.column_stack([obs.features, first, after.features, *outcome]))
+    return np.array(seen)
+
+
+@pytest.mark.parametrize("mode", AutoresetMode)
+def test_every_autoreset_mode_gives_the_transitions_of_single_environments(mode):
+    makers = [lambda n=n: gym.wrappers.TimeLimit(toy_envs.Walk(), n) for n in (4, 7, 9)]
+    task = task_of(spaces.Discrete(3))
+    vector = VectorEnvs(SyncVectorEnv(makers, autoreset_mode=mode), task, owned=True)
+    single = LocalEnvs([make() for make in makers], task)
+    np.testing.assert_array_equal(transitions(vector, task), transitions(single, task))
+
+
+def test_a_vector_environment_trains_alike_in_every_mode():
+    runs = [
+        train(SyncVectorEnv([toy_envs.Gated] * 4, autoreset_mode=mode), "dqn")
+        for mode in AutoresetMode
+    ]
+    assert all(same_bits(weights(run), weights(runs[0])) for run in runs)
+    assert runs[0].seeds[0]["steps"] == 256
+
+
+def test_gymnasium_s_own_vector_cartpole_trains():
+    run = train(gym.make_vec("CartPole-v1", 4))
+    assert run.seeds[0]["steps"] == 256 and run.mean > 5
+
+
+@pytest.mark.parametrize(("algo", "by_method"), [("ppo", False), ("dqn", True)])
+def test_a_masked_action_is_never_taken(algo, by_method):
+    run = train(
+        toy_envs.Gated, algo, 1024, {"lr": 1e-2, "gamma": 0.5}, env_args={"by_method": by_method}
+    )
+    policy = keelrl.load(run)
+    assert (policy(0, mask=[0, 0, 1, 1]), policy(2, mask=[0, 1, 1, 0])) == (3, 2)
+    sampled, _ = policy.predict(np.zeros(200, int), action_masks=np.tile([0, 1, 0, 0], (200, 1)))
+    assert (sampled == 1).all()
+
+
+def test_a_mask_that_allows_nothing_is_an_error():
+    with pytest.raises(keelrl.InputError, match="allows no action"):
+        train(toy_envs.Gated, env_args={"allow": False})
+
+
+@pytest.mark.parametrize(
+    ("settings", "solved"),
+    [({"recurrent": True, "memory": 16}, True), ({"frame_stack": 4}, True), ({}, False)],
+)
+def test_a_cue_is_recalled_with_memory_and_not_without(settings, solved):
+    run = train(
+        toy_envs.Recall,
+        "ppo",
+        4000,
+        {"lr": 1e-2, "final_episodes": 100, "eval_episodes": 20, **settings},
+    )
+    assert run.mean == 1 if solved else run.mean < 0.65
+
+
+def test_a_small_pixel_task_is_learned_to_its_optimum():
+    settings = {
+        "hidden": [64],
+        "lr": 3e-3,
+        "updates": 4,
+        "batch_size": 32,
+        "gamma": 0.9,
+        "target_period": 30,
+    }
+    settings |= {"final_episodes": 100, "eval_episodes": 20}
+    assert train(toy_envs.Catch, "dqn", 8000, settings, env_args={"side": 5}).mean == 1
+
+
+def test_atari_gets_its_preprocessing_and_the_policy_takes_raw_screens():
+    run = train("ALE/Pong-v5", "dqn", 48, {"eval_max_steps": 5, "eval_episodes": 1, "n_envs": 1})
+    settings = json.loads((run.path / "config.json").read_text())["settings"]
+    assert (settings["frame_stack"], settings["image_size"], settings["grayscale"]) == (4, 84, True)
+    env = gym.make("ALE/Pong-v5")
+    assert env.action_space.contains(keelrl.load(run)(env.reset(seed=0)[0]))
+
+
+def test_minigrid_s_constant_mission_is_left_out_and_the_layout_is_shown():
+    events = []
+    train("MiniGrid-Empty-5x5-v0", steps=64, callbacks=[events.append])
+    notes = " ".join(events[0].values["notes"])
+    assert (
+        "'mission' is left out" in notes and "(7, 7, 3) is read as an image, channels last" in notes
+    )
+
+
+def test_a_replay_larger_than_memory_is_capped_or_refused_with_a_size_that_fits():
+    def env():
+        return Strict(spaces.Box(0, 255, (40, 40, 3), np.uint8), spaces.Discrete(2))
+
+    huge = {"buffer_size": 10**9}
+    with pytest.raises(keelrl.InputError, match=r"GB.*--set buffer_size=\d+"):
+        train(env, "dqn", 10**9, huge)
+    assert train(env, "dqn", 48, huge).seeds[0]["steps"] == 48

@@ -1,0 +1,117 @@
+import csv
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import numpy as np
+from gymnasium import spaces
+from safetensors.numpy import load_file
+
+import keelrl
+from keelrl.algorithms.interface import Context
+from keelrl.experience.steps import Batch
+from keelrl.spaces.actions import Action, ActionCodec
+from keelrl.spaces.observations import Observation, ObservationCodec
+from keelrl.spaces.task import Task
+
+ROOT = Path(__file__).parent.parent
+ENVS = str(ROOT / "tests" / "toy_envs.py")
+VECTOR = spaces.Box(-1, 1, (2,))
+BRIEF = {"hidden": [16], "evaluations": 2, "eval_episodes": 4, "final_episodes": 4, "recipe": False}
+SMALL = {
+    "ppo": {"n_envs": 4, "rollout": 64, "batch_size": 32, "epochs": 2},
+    "dqn": {"learning_starts": 32, "batch_size": 16, "updates": 2},
+    "sac": {"learning_starts": 32, "random_steps": 32, "batch_size": 16, "updates": 2},
+}
+
+
+def train(env, algo="ppo", steps=256, settings=None, **options):
+    """A tiny run in this process."""
+    values = BRIEF | SMALL.get(algo, {}) | (settings or {})
+    values = {name: value for name, value in values.items() if value is not ...}
+    return keelrl.train(env, algo=algo, steps=steps, settings=values, **{"workers": 0, **options})
+
+
+def flags(algo):
+    pairs = (BRIEF | SMALL[algo]).items()
+    return ["--algo", algo, *(f"--set={name}={json.dumps(value)}" for name, value in pairs)]
+
+
+def start(*arguments, **options):
+    return subprocess.Popen(
+        [sys.executable, "-m", "keelrl", *map(str, arguments)],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        env=os.environ | options.pop("env", {}),
+        **options,
+    )
+
+
+def command(*arguments, **options):
+    process = start(*arguments, **options)
+    out, err = process.communicate(timeout=300)
+    return subprocess.CompletedProcess(arguments, process.returncode, out, err)
+
+
+def metrics(run, seed=0):
+    with (Path(run) / f"seed-{seed}" / "metrics.csv").open() as file:
+        return [{k: float(v) for k, v in row.items() if v} for row in csv.DictReader(file)]
+
+
+def weights(run, seed=0, which="last"):
+    return load_file(Path(run) / f"seed-{seed}" / f"{which}.safetensors")
+
+
+def same_bits(a, b):
+    return a.keys() == b.keys() and all(a[name].tobytes() == b[name].tobytes() for name in a)
+
+
+def codes(result):
+    findings = result["findings"] if isinstance(result, dict) else result.findings
+    return [finding["code"] for finding in findings]
+
+
+def task_of(actions, observations=VECTOR, **options):
+    return Task(ObservationCodec(observations), ActionCodec(actions), **options)
+
+
+def context_of(task, seed=0, **fields):
+    return Context(task=task, key=jax.random.key(seed), **fields)
+
+
+def batch_of(task, shape=(8,), seed=0, **fields):
+    rng = np.random.default_rng(seed)
+
+    def normal(*more):
+        return rng.normal(size=(*shape, *more)).astype(np.float32)
+
+    sizes, width = task.actions.sizes, task.actions.n_continuous
+    action = Action(
+        rng.integers(sizes, size=(*shape, len(sizes))).astype(np.int32) if sizes else None,
+        np.tanh(normal(width)) if width else None,
+    )
+    never = np.zeros(shape, bool)
+    defaults = {
+        "obs": Observation(normal(2)),
+        "next_obs": Observation(normal(2)),
+        "action": action,
+        "reward": normal(),
+        "discount": np.full(shape, 0.9, np.float32),
+        "weight": np.ones(shape, np.float32),
+        **dict.fromkeys(("first", "terminated", "truncated"), never),
+    }
+    return Batch(**defaults | fields)
+
+
+def flat(tree):
+    return np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(tree)])
+
+
+def constant_output(layer, bias):
+    """Make a network's last layer give `bias`, whatever comes in."""
+    layer["kernel"] = layer["kernel"] * 0
+    layer["bias"] = np.asarray(bias, np.float32)

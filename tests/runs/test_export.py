@@ -1,0 +1,134 @@
+import gymnasium as gym
+import imageio_ffmpeg
+import numpy as np
+import onnxruntime
+import pytest
+from flax import linen as nn
+from gymnasium import spaces
+from PIL import Image
+
+import keelrl
+from keelrl.spaces.structure import leaves_of
+from tests import toy_envs
+from tests.envs.test_inputs import MIXED, NESTED, PICTURE
+from tests.helpers import VECTOR, train
+from tests.toy_envs import Strict
+
+MULTI = spaces.Tuple(
+    [spaces.MultiDiscrete([[2], [5]]), spaces.MultiBinary(2), spaces.Box(0, 9, (1,), int)]
+)
+SCREEN = spaces.Box(0, 255, (30, 25, 3), np.uint8)
+KINDS = {
+    "box": (lambda: gym.make("Pendulum-v1"), "sac", {}),
+    "discrete": (
+        lambda: gym.make("CartPole-v1"),
+        "dqn",
+        {"dueling": True, "noisy": True, "layer_norm": True},
+    ),
+    "tuple": (lambda: gym.make("Blackjack-v1"), "ppo", {"activation": "silu"}),
+    "masked": (lambda: gym.make("Taxi-v4"), "dqn", {}),
+    "offset": (
+        lambda: Strict(spaces.Discrete(5, start=10), spaces.Discrete(2, start=10)),
+        "ppo",
+        {},
+    ),
+    "nested-mixed": (lambda: Strict(NESTED, MIXED), "ppo", {}),
+    "multi": (lambda: Strict(VECTOR, MULTI), "ppo", {}),
+    "float64": (
+        lambda: Strict(spaces.Box(0, 1, (), np.float64), spaces.Box(-0.1, 0.1, (), np.float64)),
+        "ppo",
+        {"lr": 0.1},
+    ),
+    "large-units": (lambda: toy_envs.Walk(True, 1e5, 300), "sac", {}),
+    "recurrent": (lambda: toy_envs.Walk(True), "ppo", {"recurrent": True, "frame_stack": 2}),
+    "recurrent-masked": (toy_envs.Gated, "ppo", {"recurrent": True}),
+    "image-and-vector": (lambda: Strict(PICTURE, VECTOR), "sac", {"frame_stack": 2}),
+    "shrunk-image": (
+        lambda: Strict(SCREEN, spaces.Discrete(4)),
+        "ppo",
+        {"image_size": 12, "grayscale": True, "frame_stack": 3},
+    ),
+}
+
+
+def by_name(root, space, value):
+    return {
+        ".".join([root, *map(str, leaf.path)]): np.asarray(leaf.pick(value), leaf.space.dtype)[None]
+        for leaf in leaves_of(space, root)
+    }
+
+
+def assert_same_actions(run, env, steps, **code):
+    policy = keelrl.load(run, **code)
+    ports = {port["name"]: port for port in keelrl.export(run, out="policy.onnx", **code)["inputs"]}
+    session = onnxruntime.InferenceSession("policy.onnx")
+    names, feeds, answers, ended = [port.name for port in session.get_outputs()], [], [], [True]
+    for step in range(steps):
+        if any(ended):
+            obs, info = env.reset(seed=step)
+            state = (
+                {"state": np.zeros((1, ports["state"]["shape"][1]), np.float32)}
+                if "state" in ports
+                else {}
+            )
+            policy.reset()
+        mask = (
+            {"action_mask": info["action_mask"].astype(bool)[None]}
+            if "action_mask" in ports
+            else {}
+        )
+        feeds.append(by_name("obs", env.observation_space, obs) | state | mask)
+        answers.append(dict(zip(names, session.run(None, feeds[-1]), strict=True)))
+        action = policy(obs, info.get("action_mask"))
+        for name, expected in by_name("action", env.action_space, action).items():
+            assert (answers[-1][name].dtype, answers[-1][name].shape) == (
+                expected.dtype,
+                expected.shape,
+            )
+            np.testing.assert_allclose(answers[-1][name], expected, atol=1e-5, rtol=0)
+        state = {"state": answers[-1]["next_state"]} if state else {}
+        obs, _, *ended, info = env.step(action)
+    batch = session.run(
+        None, {name: np.concatenate([feed[name] for feed in feeds]) for name in ports}
+    )
+    for name, together in zip(names, batch, strict=True):
+        np.testing.assert_allclose(together, np.concatenate([x[name] for x in answers]), atol=1e-5)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_onnx_runtime_gives_the_loaded_policy_s_actions(kind):
+    make, algo, settings = KINDS[kind]
+    assert_same_actions(train(make, algo, 192, {"lr": 1e-2, **settings}), make(), 1000)
+
+
+class Residual(nn.Module):
+    hidden: tuple
+
+    @nn.compact
+    def __call__(self, x):
+        x = nn.Dense(self.hidden[0])(x)
+        return x + nn.Dense(self.hidden[0])(nn.gelu(nn.LayerNorm()(x)))
+
+
+def test_a_user_s_network_trains_loads_and_exports():
+    run = train("Pendulum-v1", "sac", network=Residual)
+    with pytest.raises(keelrl.InputError, match="network="):
+        keelrl.load(run)
+    assert_same_actions(run, gym.make("Pendulum-v1"), 50, network=Residual)
+
+
+def test_videos_need_no_display(monkeypatch):
+    monkeypatch.delenv("DISPLAY", raising=False)
+    run = train(toy_envs.Catch, steps=64, env_args={"zoom": 3})
+    assert (
+        keelrl.evaluate(run, episodes=1, video="a/b.gif", workers=0).summary["video"]["frames"] == 7
+    )
+    with Image.open("a/b.gif") as gif:
+        assert (gif.n_frames, gif.size) == (7, (21, 21))
+    video = keelrl.evaluate(train("CartPole-v1"), episodes=1, video="pole.mp4").summary["video"]
+    assert imageio_ffmpeg.count_frames_and_secs("pole.mp4")[0] == video["frames"] > 5
+
+
+def test_an_environment_that_cannot_draw_is_told_how():
+    with pytest.raises(keelrl.InputError, match="render_mode"):
+        keelrl.evaluate(train(toy_envs.Walk), video="walk.gif", workers=0)
