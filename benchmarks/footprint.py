@@ -1,5 +1,6 @@
 """How long `--help` takes, and how much memory a worker needs."""
 
+import math
 import statistics
 import subprocess
 import tempfile
@@ -23,17 +24,19 @@ def help_seconds() -> float:
     return round(statistics.median(once() for _ in range(11)), 3)
 
 
-def peak_megabytes(*arguments: str) -> int:
+def peak_megabytes(*arguments: str, interrupt_after: float = math.inf) -> int:
     """The most resident memory of any one process of a training run."""
-    peak = 0
+    peak, deadline = 0, time.time() + interrupt_after
     with tempfile.TemporaryDirectory() as out:
         quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
         run = psutil.Popen(command("train", *arguments, "--out", out), **quiet)
         while run.poll() is None:
             with suppress(psutil.Error):
                 peak = max([peak, *(child.memory_info().rss for child in run.children())])
+            if time.time() > deadline:  # it then writes a checkpoint, which is measured too
+                run.terminate()
             time.sleep(0.05)
-    if run.returncode:
+    if run.returncode not in (0, 130):
         raise RuntimeError(f"keelrl train {' '.join(arguments)} failed")
     return round(peak / 1e6)
 

@@ -9,6 +9,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from benchmarks.launch import ROOT
+
 # The arguments of `keelrl train`, and the mean return to reach.
 MARKS = {
     "CartPole-v1 --algo ppo --seeds 5": 475,
@@ -18,6 +20,14 @@ MARKS = {
     "MountainCar-v0 --algo dqn --seeds 5": -120,
     "Pendulum-v1 --algo sac --seeds 5": -180,
     "InvertedPendulum-v5 --algo sac --seeds 5": 950,
+    "Blackjack-v1 --seeds 2 --set final_episodes=200k": -0.06,
+    "Taxi-v4 --seeds 2": 7,
+    "MiniGrid-Empty-5x5-v0 --seeds 2": 0.9,
+    "tests/toy_envs.py:Catch --env-arg zoom=4 --algo dqn --steps 10k --seeds 2": 1,
+    "tests/toy_envs.py:Recall --env-arg length=12 --set recurrent=true --steps 100k --seeds 2": 1,
+    "tests/toy_envs.py:Recall --env-arg length=12 --steps 100k --seeds 2": None,
+    "examples/home_battery.py:HomeBattery --seeds 2": None,
+    "highway-fast-v0 --seeds 2": None,
 }
 
 
@@ -26,7 +36,7 @@ def command(*arguments: str) -> list[str]:
 
 
 def answer_of(*arguments: str) -> dict[str, Any]:
-    done = subprocess.run(command(*arguments, "--json"), capture_output=True, text=True)
+    done = subprocess.run(command(*arguments, "--json"), cwd=ROOT, capture_output=True, text=True)
     if done.returncode:
         raise RuntimeError(done.stderr)
     return json.loads(done.stdout)

@@ -54,7 +54,7 @@ def score_table(results: Results) -> str:
     for arguments, mark in scores.MARKS.items():
         if score := results.get(f"score/{arguments}"):
             interval = "{:.4g} to {:.4g}".format(*score["ci95"]) if score["ci95"] else "none"
-            figures = [f"{score['mean']:.4g}", interval, f"{score['worst']:.4g}", str(mark)]
+            figures = [f"{score['mean']:.4g}", interval, f"{score['worst']:.4g}", str(mark or "")]
             rows.append(
                 [f"`{arguments}`", *figures, f"{score['steps']:,}", f"{score['seconds']:.0f} s"]
             )

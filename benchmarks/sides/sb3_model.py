@@ -6,9 +6,9 @@ from typing import Any
 
 def build_model(library: str, algo: str, env_id: str, settings: dict[str, Any], seed: int) -> Any:
     import torch
-    from stable_baselines3.common.env_util import make_vec_env
+    from stable_baselines3.common.env_util import make_atari_env, make_vec_env
     from stable_baselines3.common.utils import LinearSchedule
-    from stable_baselines3.common.vec_env import VecNormalize
+    from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 
     torch.set_num_threads(1)
     arguments = dict(settings["model"])
@@ -17,8 +17,13 @@ def build_model(library: str, algo: str, env_id: str, settings: dict[str, Any], 
     if "activation" in settings:
         activation = {"relu": torch.nn.ReLU, "tanh": torch.nn.Tanh}[settings["activation"]]
         arguments["policy_kwargs"] = {**arguments["policy_kwargs"], "activation_fn": activation}
-    env = make_vec_env(env_id, n_envs=settings["n_envs"], seed=seed)
+    if "atari" in settings:
+        # The wrapper skips the frames, so the emulator must not as well.
+        env = make_atari_env(f"ale_py:{env_id}", seed=seed, env_kwargs={"frameskip": 1})
+        policy, env = "CnnPolicy", VecFrameStack(env, 4)
+    else:
+        policy, env = "MlpPolicy", make_vec_env(env_id, n_envs=settings["n_envs"], seed=seed)
     if "normalize" in settings:
         env = VecNormalize(env, gamma=arguments.get("gamma", 0.99), **settings["normalize"])
     model_class = getattr(importlib.import_module(library), algo.upper())
-    return model_class("MlpPolicy", env, seed=seed, device="cpu", **arguments)
+    return model_class(policy, env, seed=seed, device="cpu", **arguments)

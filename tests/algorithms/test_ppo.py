@@ -20,7 +20,7 @@ def ppo(**settings):
 def rollout(algorithm, state, shape=(4, 2), **fields):
     batch = batch_of(TASK, shape, **fields)
     old_policy = algorithm.network(TASK).judge_each(state.policy, batch.obs, None).policy
-    return replace(batch, extras=(old_policy, None))
+    return jax.device_put(replace(batch, extras=(old_policy, None)))
 
 
 def with_value(state, value):

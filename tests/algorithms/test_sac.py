@@ -93,7 +93,7 @@ def test_only_the_entropy_gap_moves_the_temperature(target_entropy, direction):
     algorithm = sac(target_entropy=target_entropy)
     state = algorithm.init(CONTEXT)
     update = algorithm.update_actor(state, batch_of(TASK), CONTEXT)
-    gap = target_entropy - update.signals["entropy"]
+    gap = target_entropy - float(update.signals["entropy"])
     assert np.sign(update.state.log_alpha - state.log_alpha) == direction
     # Adam's first moment is a tenth of the first gradient.
     assert 10 * update.state.alpha_adam.mu[0] == pytest.approx(-algorithm.alpha * gap, rel=1e-4)

@@ -208,7 +208,12 @@ def test_every_recipe_is_valid_and_yields_to_the_user(env, algo):
 
     with pytest.raises(InterruptedError):
         keelrl.train(
-            env, algo=algo, settings={"gamma": 0.5}, workers=0, out="run", callbacks=[halt]
+            {"ALE": "ALE/Pong-v5"}.get(env, env),
+            algo=algo,
+            settings={"gamma": 0.5},
+            workers=0,
+            out="run",
+            callbacks=[halt],
         )
     config, recipe = stored("run", "config.json"), recipes()[env][algo] | {"gamma": 0.5}
     assert config["steps"] == recipe.pop("steps") and recipe.items() <= config["settings"].items()

@@ -46,7 +46,7 @@ def make_plan(_: Link, request: Request) -> Plan:
     addons = {catalog.name_of(a): catalog.instance_of("add-on", a) for a in code.addons}
     _require_known(given, catalog.name_of(algo), algorithm, addons)
 
-    recipe = _recipe_for(request, algo)
+    recipe_name, recipe = _recipe_for(request, algo)
     for_init = getattr(algorithm, "settings_for_init", {}) if earlier else {}
     values = recipe | base | for_init | given | _forced_by_env(seen, given)
     steps = (
@@ -79,7 +79,7 @@ def make_plan(_: Link, request: Request) -> Plan:
         stop_at=request.stop_at,
         settings=all_values,
         init=str(request.init) if request.init else None,
-        recipe=f"{request.env.name}/{algo}" if recipe else None,
+        recipe=recipe_name,
         loop="compiled" if seen.compiled else "twin" if has_twin else "host",
         device=jax.default_backend(),
         observation_space=describe_space(seen.task.observations.space),
@@ -122,11 +122,14 @@ def _choose_algorithm(
     ]
 
 
-def _recipe_for(request: Request, algo: Any) -> dict[str, Any]:
+def _recipe_for(request: Request, algo: Any) -> tuple[str | None, dict[str, Any]]:
     wanted = with_values(RunSettings(), request.settings).recipe
-    if not (wanted and request.env.spec and catalog.is_built_in(algo)) or request.env.args:
-        return {}
-    return recipes().get(request.env.name, {}).get(algo, {})
+    spec = request.env.spec
+    if not (wanted and spec and catalog.is_built_in(algo)) or request.env.args:
+        return None, {}
+    family = "ALE" if atari.is_atari(spec) else spec.id
+    recipe = recipes().get(family, {}).get(algo, {})
+    return f"{family}/{algo}" if recipe else None, recipe
 
 
 def _forced_by_env(seen: Inspection, given: dict[str, Any]) -> dict[str, Any]:
