@@ -35,6 +35,7 @@ def peak_megabytes(*arguments: str, interrupt_after: float = math.inf) -> int:
                 peak = max([peak, *(child.memory_info().rss for child in run.children())])
             if time.time() > deadline:  # it then writes a checkpoint, which is measured too
                 run.terminate()
+                deadline = math.inf
             time.sleep(0.05)
     if run.returncode not in (0, 130):
         raise RuntimeError(f"keelrl train {' '.join(arguments)} failed")

@@ -100,7 +100,7 @@ def test_the_wheel_runs_the_main_job_outside_the_checkout(tmp_path):
     done = subprocess.run(
         ["site/bin/keelrl", "train", "CartPole-v1", "--seeds", "5", "--out", "run"], **installed
     )
-    assert "tuned recipe CartPole-v1/ppo" in done.stderr and "95% interval" in done.stdout
+    assert "recipe CartPole-v1/ppo" in done.stderr and "95% interval" in done.stdout
     assert json.loads(Path("run/summary.json").read_text())["return"]["mean"] >= 475
     line = "import keelrl; print(keelrl.__file__, keelrl.load('run')([0, 0, 0.1, 1]))"
     file, action = subprocess.run([sys.executable, "-c", line], **installed).stdout.split()

@@ -9,6 +9,7 @@ import pytest
 
 import keelrl
 from keelrl.runs import checkpoints
+from keelrl.store import arrays
 from tests import toy_envs
 from tests.helpers import ENVS, codes, command, flags, metrics, same_bits, start, train, weights
 
@@ -46,6 +47,12 @@ def test_finishing_is_exact(env, algo, settings, addons):
     resumed = keelrl.resume(cut_short(env, algo, 190, settings, addons=addons), workers=0)
     assert same_bits(weights(resumed), weights(whole)) and history(resumed) == history(whole)
     assert (resumed.mean, resumed.findings) == (whole.mean, [])
+
+
+def test_a_replay_that_is_mapped_from_its_file_resumes_exactly(monkeypatch):
+    monkeypatch.setattr(arrays, "MAPPED_ABOVE", 1000)
+    resumed = keelrl.resume(cut_short(toy_envs.Catch, "dqn", 190), workers=0)
+    assert same_bits(weights(resumed), weights(train(toy_envs.Catch, "dqn")))
 
 
 def test_batched_seeds_resume_exactly():

@@ -61,7 +61,7 @@ class Watcher:
             f"Training {method} on {facts['env']}: {seeds} of {event.steps:,} steps, "
             f"{workers} ({facts['device']})"
         )
-        recipe = f"the tuned recipe {facts['recipe']} (--set recipe=false turns it off)"
+        recipe = f"the recipe {facts['recipe']} (--set recipe=false turns it off)"
         lines = [
             f"with {recipe if facts['recipe'] else 'the general defaults'}",
             _LOOPS[facts["loop"]],

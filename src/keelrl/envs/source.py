@@ -60,11 +60,15 @@ def find_source(env: Any, args: Mapping[str, Any] | None = None) -> EnvSource:
     args = dict(args or {})
     storable = _survives_json(args)
     if isinstance(env, str):
-        if references.is_file_reference(env) or ":" in env:
+        module, _, name = env.rpartition(":")
+        if references.is_file_reference(env) or (module and name.isidentifier()):
             ref = references.absolute_reference(env)
             return EnvSource(env, ref if storable else None, ref, args)
-        found = _registered(env)
-        return EnvSource(found.id, found.id if storable else None, found, args)
+        if module:
+            references.import_module(module)
+        found = _registered(name)
+        ref = f"{module}:{found.id}" if module else found.id
+        return EnvSource(found.id, ref if storable else None, found, args)
     if isinstance(env, type) or (callable(env) and not hasattr(env, "step")):
         name = getattr(env, "__name__", "environment")
         return EnvSource(name, _importable_name(env) if storable else None, env, args)

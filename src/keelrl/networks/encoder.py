@@ -2,6 +2,7 @@
 
 import math
 
+import jax
 import jax.numpy as jnp
 from flax import linen as nn
 from jax import Array
@@ -35,6 +36,7 @@ def patches(images: Array, kernel: int, stride: int) -> Array:
     blocks = images[:, : rows * stride, : columns * stride]
     blocks = blocks.reshape(count, rows, stride, columns, stride * channels).swapaxes(2, 3)
     blocks = blocks.reshape(count, rows, columns, stride * stride * channels)
+    blocks = jax.lax.optimization_barrier(blocks)  # or XLA computes them again for every shift
     shifts = [(down, across) for down in range(span) for across in range(span)]
     rows, columns = rows - span + 1, columns - span + 1
     return jnp.concatenate([blocks[:, r : r + rows, c : c + columns] for r, c in shifts], -1)

@@ -17,9 +17,9 @@ def _backward(saved: tuple[Array, Array], slope: Array) -> tuple[Array, Array]:
     x, weights = saved
     rows, slopes = x.reshape(-1, x.shape[-1]), slope.reshape(-1, slope.shape[-1])
     # XLA folds a transpose into the product, and then has only a slow kernel for it. Barriers
-    # make it transpose first, and the narrower side is the cheaper one to transpose.
+    # make it transpose first, whichever way moves fewer numbers.
     keep = jax.lax.optimization_barrier
-    if rows.shape[1] <= slopes.shape[1]:
+    if rows.size <= slopes.size + weights.size:
         return slope @ weights.T, keep(rows.T) @ slopes
     return slope @ weights.T, keep(keep(slopes.T) @ rows).T
 

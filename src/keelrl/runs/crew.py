@@ -22,6 +22,13 @@ from keelrl.runs.events import Event
 from keelrl.store.processes import Child, describe_exit
 
 Listener = Callable[[Event], bool]  # answers whether the event's seed should stop
+# glibc hands large blocks back to the system at once, so every update with images would fault
+# its scratch memory in again, which takes over half as long as the update itself.
+_KEEP_FREED_MEMORY = {
+    "MALLOC_MMAP_MAX_": "0",
+    "MALLOC_ARENA_MAX": "1",
+    "MALLOC_TRIM_THRESHOLD_": str(2**30),
+}
 
 
 class Crew:
@@ -96,7 +103,7 @@ class Crew:
 
     def _new_worker(self) -> Child:
         names = ("PJRT_NPROC", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
-        return Child(_serve, dict.fromkeys(names, str(self._threads)))
+        return Child(_serve, dict.fromkeys(names, str(self._threads)) | _KEEP_FREED_MEMORY)
 
 
 def _hear(worker: Child, listener: Listener) -> tuple[bool, Any]:

@@ -17,7 +17,10 @@ from keelrl.runs.events import Event, Link
 from keelrl.runs.judging import Judge
 from keelrl.runs.record import Record
 from keelrl.runs.tensorboard import Board
+from keelrl.store.findings import Finding
 from keelrl.store.run_folder import RunFolder
+
+SLOW_EVALUATION_SECONDS = 60
 
 
 class Seed:
@@ -105,6 +108,10 @@ class Seed:
             final = judge.score(self.best, count, self._place)
         for finding in judge.findings(final, count_was_chosen=bool(self._settings.final_episodes)):
             record.note(finding)
+        if record.eval_seconds > max(SLOW_EVALUATION_SECONDS, 2 * record.seconds / 3):
+            message = "Evaluation took over twice as long as training."
+            advice = "Check less often with --set evaluations=5, or train for more --steps."
+            record.note(Finding("slow-evaluation", "note", message, advice))
         return final
 
     def finish(self, final: Episodes) -> None:
