@@ -16,7 +16,7 @@ from tests.helpers import batch_of, context_of, flat, metrics, task_of, train
 LOOPS = {"host": toy_envs.Constant, "compiled": jax_envs.Constant}
 VALUE_ONLY = {
     "ppo": {"lr": 2e-2, "epochs": 8},
-    "dqn": {"lr": 5e-2, "updates": 16, "target_period": 10},
+    "dqn": {"lr": 1e-2, "updates": 16, "target_period": 10},
     "sac": {"lr": 1e-2, "updates": 8, "tau": 0.1, "entropy_backup": False, "anneal_lr": True},
 }
 

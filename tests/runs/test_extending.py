@@ -28,7 +28,7 @@ def test_a_reward_term_is_learned_from_but_never_reported():
         def reward(self, state, steps, context):
             return steps.reward + self.size
 
-    settings = {"gamma": 0.0, "lr": 5e-2, "updates": 16, "bonus": {"size": 2}}
+    settings = {"gamma": 0.0, "lr": 1e-2, "updates": 16, "bonus": {"size": 2}}
     run = train(toy_envs.Constant, "dqn", 640, settings, addons=["per", Bonus()])
     assert metrics(run)[-1]["q"] == pytest.approx(3, abs=0.05) and run.mean == 5
     assert keelrl.load(run)([0]) in (0, 1)

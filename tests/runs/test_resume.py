@@ -4,6 +4,7 @@ import signal
 import time
 from pathlib import Path
 
+import numpy as np
 import psutil
 import pytest
 
@@ -120,6 +121,32 @@ def test_an_interrupt_writes_a_checkpoint_and_says_how_to_go_on(interrupt):
     _, err = process.communicate(timeout=120)
     assert process.returncode == 130 and "keelrl resume run" in err and "Traceback" not in err
     assert Path("run/seed-0/checkpoint.safetensors").exists()
+
+
+def test_an_interrupt_in_the_middle_of_a_rollout_is_heard_at_once_and_loses_nothing():
+    class Interrupting(toy_envs.Altered):
+        def alter(self, *result):
+            steps.append(self.count)
+            if len(steps) == 1:
+                signal.raise_signal(signal.SIGINT)
+            return result
+
+    steps, settings = [], {"evaluations": 1}
+    with pytest.raises(KeyboardInterrupt):
+        train(Interrupting, settings=settings, env_args={"after": 22}, out="run")
+    assert steps == [23] * 4
+    resumed = keelrl.resume("run", env=toy_envs.Walk, workers=0)
+    assert same_bits(weights(resumed), weights(train(toy_envs.Walk, settings=settings)))
+
+
+def test_a_class_that_is_passed_again_keeps_its_arguments():
+    class Local(toy_envs.Walk):
+        pass
+
+    run = train(Local, env_args={"reward_scale": 100.0})
+    assert keelrl.evaluate(run, env=Local, episodes=4, workers=0).mean == run.mean
+    with pytest.raises(keelrl.InputError, match="env_args were Python objects"):
+        keelrl.resume(train(Local, env_args={"obs_shift": np.zeros(2)}), env=Local)
 
 
 def test_a_full_disk_leaves_the_last_whole_checkpoint(monkeypatch):

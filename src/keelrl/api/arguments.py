@@ -84,23 +84,21 @@ def crew_size(workers: Any, jobs: int, threads: int, *sources: EnvSource | None)
 
 
 def stored_source(config: RunConfig, env: Any, env_args: Any) -> EnvSource:
-    """The run's own environment, unless the user names one."""
-    args = as_mapping("env_args", env_args)
-    if env is not None:
-        same = (
-            isinstance(env, str)
-            and config.env_ref
-            and env.rpartition(":")[2] == config.env.rpartition(":")[2]
-        )
-        return find_source(env, config.env_args | args if same else args)
-    if config.env_ref is None:
+    """The run's own environment, unless the user names another. Its arguments go with it."""
+    if env is None and config.env_ref is None:
         raise InputError(
             f"This run was trained on a Python object ({config.env}), which it cannot name. "
             "Give the environment again with --env, or env=..."
         )
     try:
-        return find_source(config.env_ref, config.env_args | args)
+        source = find_source(config.env_ref if env is None else env)
     except InputError as error:
-        raise InputError(
-            f"{error} If the run's environment has moved, give it with --env."
-        ) from None
+        moved = " If the run's environment has moved, give it with --env." * (env is None)
+        raise InputError(f"{error}{moved}") from None
+    args = as_mapping("env_args", env_args)
+    same = env is None or source.name.rpartition(":")[2] == config.env.rpartition(":")[2]
+    if same and source.instance is None:
+        if config.env_args is None and not args:
+            raise InputError("This run's env_args were Python objects. Pass them again too.")
+        args = (config.env_args or {}) | args
+    return find_source(config.env_ref if env is None else env, args)

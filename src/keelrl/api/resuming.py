@@ -1,7 +1,6 @@
 """`keelrl.resume`."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 from keelrl.api import arguments
@@ -53,8 +52,6 @@ def resume(
                 f"This run trains on the twin of {stored.env}, which cannot be changed. "
                 "To carry its policy to another environment, use `keelrl train ENV --init RUN`."
             )
-        if source.ref:
-            stored = replace(stored, env_ref=source.ref, env_args=source.args)
         threads = with_values(RunSettings(), stored.settings).threads
         request = Request(
             env=source,

@@ -17,6 +17,7 @@ OLD_RESET = (
     "self.np_random.",
 )
 BARE_RESET = ("reset() returns the observation alone.", "Return (obs, info).")
+_PLAIN_NUMBERS = (float, int, np.floating)
 
 
 class Adapter:
@@ -53,7 +54,7 @@ class Adapter:
             if "expected 5, got 4" in str(error):
                 raise InputError(" ".join(OLD_STEP)) from None
             raise
-        count = len(result) if isinstance(result, tuple | list) else 1
+        count = len(result) if isinstance(result, (tuple, list)) else 1
         if count == 5:
             obs, reward, terminated, truncated, self.info = result
         elif count == 4:
@@ -76,8 +77,8 @@ class Adapter:
 
 
 def _scalar(reward: Any) -> float:
-    if isinstance(reward, float | int):
-        return reward
+    if isinstance(reward, _PLAIN_NUMBERS):
+        return float(reward)
     values = np.asarray(reward)
     if values.size != 1 or values.dtype.kind not in "fiub":
         raise InputError(

@@ -5,8 +5,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple, Protocol
 
-import numpy as np
-
 from keelrl.envs.adapter import Adapter
 from keelrl.envs.reader import NotFiniteError, ObservationReader
 from keelrl.errors import InputError, KeelError, RunError
@@ -17,10 +15,12 @@ from keelrl.store.references import users_traceback
 
 
 class Outcome(NamedTuple):
+    """Plain lists, because NumPy's fixed cost per call is most of a simple environment's step."""
+
     obs: Observation
-    reward: np.ndarray
-    terminated: np.ndarray
-    truncated: np.ndarray
+    reward: list[float]
+    terminated: list[bool]
+    truncated: list[bool]
 
 
 class Envs(Protocol):
@@ -55,8 +55,11 @@ class LocalEnvs:
 
     def step(self, action: Action, active: Sequence[int]) -> Outcome:
         actions = self._task.actions.decode_each(action)
-        rewards = np.zeros(self.count)
-        terminated, truncated = np.zeros(self.count, bool), np.zeros(self.count, bool)
+        rewards, terminated, truncated = (
+            [0.0] * self.count,
+            [False] * self.count,
+            [False] * self.count,
+        )
         for index in active:
             adapter = self.adapters[index]
             obs, reward, terminated[index], truncated[index] = adapter.step(actions[index])

@@ -1,5 +1,6 @@
 """Copies observations into arrays as they arrive, and checks them."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,12 @@ class ObservationReader:
         self.codec, self.sizes = task.observations, task.actions.sizes
         self.leaves = list(zip(self.codec.leaves, self.codec.blank_leaves(count), strict=True))
         self.masks = np.ones((count, sum(self.sizes)), bool) if task.masked else None
+        (leaf, held), *others = self.leaves
+        plain = (
+            not (others or leaf.path or task.masked) and held.ndim == 2 and held.dtype == np.float32
+        )
+        # The commonest case, one vector of numbers, takes a short cut past the general one.
+        self._vectors, self._vector_shape = held if plain else None, held.shape[1:]
         self._categorical = []
         for leaf, held in self.leaves:
             if not isinstance(leaf.space, spaces.Box):
@@ -30,6 +37,9 @@ class ObservationReader:
                 self._categorical.append((leaf, held, start, start + sizes))
 
     def write(self, index: int, obs: Any) -> None:
+        if self._vectors is not None and getattr(obs, "shape", None) == self._vector_shape:
+            self._vectors[index] = obs
+            return
         for leaf, held in self.leaves:
             try:
                 value = np.asarray(leaf.pick(obs))
@@ -49,6 +59,8 @@ class ObservationReader:
         self.masks[index] = flat_mask(mask, self.sizes)
 
     def read(self) -> Observation:
+        if self._vectors is not None and math.isfinite(np.vdot(self._vectors, self._vectors)):
+            return Observation(self._vectors.copy())
         obs = self.codec.encode([held for _, held in self.leaves])
         floats = [obs.features, *(image for image in obs.images if image.dtype != np.uint8)]
         if not all(np.isfinite(values).all() for values in floats):

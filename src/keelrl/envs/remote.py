@@ -3,6 +3,7 @@
 import pickle
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import cloudpickle
@@ -47,7 +48,7 @@ class RemoteEnvs:
             for share in self._shares
         ]
         obs, *rest = zip(*self._call_all("step", calls), strict=True)
-        return Outcome(_joined(obs), *map(np.concatenate, rest))
+        return Outcome(_joined(obs), *(list(chain(*parts)) for parts in rest))
 
     def close(self) -> None:
         for child in self._children:

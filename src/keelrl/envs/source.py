@@ -39,6 +39,10 @@ class EnvSource:
     def spec(self) -> EnvSpec | None:
         return self.maker if isinstance(self.maker, EnvSpec) else None
 
+    @property
+    def storable_args(self) -> dict[str, Any] | None:
+        return self.args if _survives_json(self.args) else None
+
     def make(self, **extra: Any) -> Any:
         if self.instance is not None:
             return self.instance

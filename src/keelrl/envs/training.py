@@ -1,6 +1,7 @@
 """Environments as training needs them: always ready to step, and able to come back after a kill."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from operator import or_
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +23,13 @@ class Moment(NamedTuple):
     first: np.ndarray
 
 
+class _Episodes(NamedTuple):
+    """For each environment: its episode's number, and the time at which that began."""
+
+    numbers: tuple[int, ...]
+    began: tuple[int, ...]
+
+
 class TrainingEnvs:
     """Resets each environment as its episode ends, with a seed that depends on nothing else.
 
@@ -32,35 +40,40 @@ class TrainingEnvs:
     def __init__(self, envs: Envs, task: Task, name: str, seed: int) -> None:
         self.envs, self.task, self.name, self.seed = envs, task, name, seed
         self.between_episodes: Callable[[], None] | None = None  # called once, before a reset
-        self.steps = 0
-        self._all = range(envs.count)
+        self.time = 0  # steps that each environment has taken
+        self._all, self._none_first = range(envs.count), np.zeros(envs.count, bool)
         self._first_seed = int(np.random.SeedSequence([seed, 1]).generate_state(1)[0])
-        self._episode = np.full(envs.count, -1)
-        self._age = np.zeros(envs.count, int)
-        self._actions: list[Action] = []  # the latest, for all environments
+        self._episodes = _Episodes((-1,) * envs.count, (0,) * envs.count)
+        self._actions: list[Action] = []  # up to now, for all environments
         self.now: Moment
 
     def start(self) -> None:
-        self.now = Moment(self._next_episodes(self._all), np.ones(self.envs.count, bool))
+        self._next_episodes(self._all)
+        self.mark()
 
     def step(self, action: Action) -> Outcome:
-        self.steps += self.envs.count
+        self.time += 1
         try:
             outcome = self.envs.step(action, self._all)
         except Exception as error:
             raise blame(error, self._place) from None
-        self._age += 1
         self._actions.append(action)
-        ended, obs = outcome.terminated | outcome.truncated, outcome.obs
-        if ended.any():
+        if True in outcome.terminated or True in outcome.truncated:
             if self.between_episodes:
                 call, self.between_episodes = self.between_episodes, None
                 call()
-            obs = self._next_episodes(np.flatnonzero(ended).tolist())
-        if len(self._actions) % 1024 == 0:
-            del self._actions[: max(len(self._actions) - self._replayable(), 0)]
-        self.now = Moment(obs, ended)
+            ended = map(or_, outcome.terminated, outcome.truncated)
+            self._next_episodes([index for index, over in enumerate(ended) if over])
+        else:
+            self.now = Moment(outcome.obs, self._none_first)
         return outcome
+
+    def mark(self) -> None:
+        """Make this the moment that `snapshot` describes, whatever steps follow."""
+        ages = (self.time - began for began in self._episodes.began)
+        needed = max((age for age in ages if age <= LONGEST_REPLAY), default=0)
+        del self._actions[: max(len(self._actions) - needed, 0)]
+        self._marked = self.time, self._episodes, self.now.obs, len(self._actions)
 
     def habits(self) -> list[tuple[str, str]]:
         """The outdated habits that had to be adapted to, each with the edit that ends it."""
@@ -68,58 +81,57 @@ class TrainingEnvs:
         return sorted({habit for adapter in adapters for habit in adapter.habits})
 
     def snapshot(self) -> dict[str, np.ndarray]:
-        arrays = {"episode": self._episode, "age": self._age, "steps": np.array(self.steps)}
-        blank = self.task.actions.blank(self.envs.count)
-        for part, name in enumerate(Action._fields):
-            if blank[part] is not None:
-                kept = [
-                    action[part]
-                    for action in self._actions[len(self._actions) - self._replayable() :]
-                ]
-                arrays[name] = np.array(kept, blank[part].dtype).reshape(-1, *blank[part].shape)
-        return arrays | {f"obs{i}": x for i, x in enumerate(_arrays_of(self.now.obs))}
+        time, episodes, obs, length = self._marked
+        arrays = {"time": np.array(time), "episodes": np.array(episodes)}
+        for name, blank in self.task.actions.blank(self.envs.count)._asdict().items():
+            if blank is not None:
+                taken = [getattr(action, name) for action in self._actions[:length]]
+                arrays[name] = np.array(taken, blank.dtype).reshape(length, *blank.shape)
+        return arrays | {f"obs{i}": x for i, x in enumerate(_arrays_of(obs))}
 
     def restore(self, arrays: dict[str, np.ndarray]) -> bool:
         """Whether every environment came back exactly. The others start a new episode."""
-        self._episode, self._age = arrays["episode"].copy(), arrays["age"].copy()
-        self.steps = int(arrays["steps"])
+        self.time = int(arrays["time"])
+        self._episodes = _Episodes(*map(tuple, arrays["episodes"].tolist()))
         parts: list[Any] = [arrays.get(name) for name in Action._fields]
         length = max(len(part) for part in parts if part is not None)
         self._actions = [Action(*(p if p is None else p[t] for p in parts)) for t in range(length)]
-        exact = self._age <= length
+        age = self.time - np.array(self._episodes.began)
+        exact = age <= length
         try:
             with blaming(self._place):
                 obs = self.envs.reset({index: self._seed_of(index) for index in self._all})
                 for t, action in enumerate(self._actions):
-                    active = np.flatnonzero(exact & (self._age >= length - t)).tolist()
+                    active = np.flatnonzero(exact & (age >= length - t)).tolist()
                     obs, _, terminated, truncated = self.envs.step(action, active)
-                    exact &= ~(terminated | truncated)
+                    exact &= ~np.logical_or(terminated, truncated)
         except KeelError:  # it took another course, on which the old actions made no sense
             self.start()
             return False
         for i, x in enumerate(_arrays_of(obs)):
             exact &= (x == arrays[f"obs{i}"]).reshape(len(x), -1).all(1)
+        self.now = Moment(obs, age == 0)
         if not exact.all():
-            obs = self._next_episodes(np.flatnonzero(~exact).tolist())
-        self.now = Moment(obs, self._age == 0)
+            self._next_episodes(np.flatnonzero(~exact).tolist())
+        self.mark()
         return bool(exact.all())
 
     @property
     def _place(self) -> str:
-        return f"{self.name}, seed {self.seed}, step {self.steps:,}"
-
-    def _replayable(self) -> int:
-        return int(self._age[self._age <= LONGEST_REPLAY].max(initial=0))
+        return f"{self.name}, seed {self.seed}, step {self.time * self.envs.count:,}"
 
     def _seed_of(self, index: int) -> int:
-        number = int(self._episode[index]) * self.envs.count + index
+        number = self._episodes.numbers[index] * self.envs.count + index
         return (self._first_seed + number * 2_654_435_761) % TRAINING_SEEDS
 
-    def _next_episodes(self, indices: Any) -> Observation:
-        self._episode[indices] += 1
-        self._age[indices] = 0
+    def _next_episodes(self, indices: Sequence[int]) -> None:
+        numbers, began = map(list, self._episodes)
+        for index in indices:
+            numbers[index], began[index] = numbers[index] + 1, self.time
+        self._episodes = _Episodes(tuple(numbers), tuple(began))
         with blaming(self._place):
-            return self.envs.reset({index: self._seed_of(index) for index in indices})
+            obs = self.envs.reset({index: self._seed_of(index) for index in indices})
+        self.now = Moment(obs, np.equal(began, self.time))
 
 
 def _arrays_of(obs: Observation) -> list[np.ndarray]:

@@ -55,7 +55,8 @@ class VectorEnvs:
         if not np.isfinite(reward).all():
             raise NotFiniteError(f"the reward is {reward[~np.isfinite(reward)][0]}")
         self._write(active, obs, info, terminated)
-        return Outcome(self._reader.read(), reward, terminated & wanted, truncated & wanted)
+        lists = (x.tolist() for x in (reward, terminated & wanted, truncated & wanted))
+        return Outcome(self._reader.read(), *lists)
 
     def close(self) -> None:
         if self._owned:

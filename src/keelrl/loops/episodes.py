@@ -14,7 +14,7 @@ from keelrl.envs.reader import NotFiniteError
 from keelrl.loops.agent import Agent, PolicyState
 from keelrl.loops.keys import Purpose, key_for, seed_bits
 from keelrl.loops.numbers import numbers_in, with_numbers
-from keelrl.loops.programs import Compiler
+from keelrl.loops.programs import Compiler, on_host
 
 SIDE_BY_SIDE = 20
 
@@ -72,13 +72,14 @@ class HostPlayer:
                 return Episodes(returns, lengths, capped)
             action, memory = self._act(self._numbers, policy, obs, first, memory)
             with blaming(place):
-                obs, *outcome = self._envs.step(jax.tree.map(np.asarray, action), list(playing))
-            reward, ended, free = outcome[0].tolist(), (outcome[1] | outcome[2]).tolist(), []
+                obs, reward, terminated, truncated = self._envs.step(on_host(action), list(playing))
+            free = []
             for env, episode in list(playing.items()):
                 returns[episode] += reward[env]
                 lengths[episode] += 1
-                if ended[env] or lengths[episode] >= self._cap:
-                    capped += not ended[env]
+                ended = terminated[env] or truncated[env]
+                if ended or lengths[episode] >= self._cap:
+                    capped += not ended
                     free.append(env)
                     del playing[env]
 

@@ -1,6 +1,6 @@
 """The host loop: Python steps the environments, and calls compiled acting and learning."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -27,8 +27,15 @@ class HostLoop:
     stride = 1
 
     def __init__(
-        self, learner: Learner, envs: Sequence[TrainingEnvs], axis: SeedAxis, compiler: Compiler
+        self,
+        learner: Learner,
+        envs: Sequence[TrainingEnvs],
+        axis: SeedAxis,
+        compiler: Compiler,
+        heartbeat: Callable[[int], None],
     ) -> None:
+        """`heartbeat` hears the count at every step. It may raise: the cycle is then abandoned."""
+        self._heartbeat = heartbeat
         self.axis, self.envs, self._learner = axis, envs, learner
         self._numbers = jax.device_put(numbers_in(learner))
         self._bits = jax.device_put(axis.join([seed_bits(own.seed) for own in envs]))
@@ -51,6 +58,8 @@ class HostLoop:
             self._numbers, clock, self._bits, learner, steps, memory.frames
         )
         self.state = HostState(learner, later_memory)
+        for own in self.envs:
+            own.mark()
         return [self.axis.pick(tally, index) for index in range(self.axis.count)]
 
     def blank_state(self) -> HostState:
@@ -70,17 +79,16 @@ class HostLoop:
 
     def _collect(self, policy: PolicyState, memory: Memory, cycle: int) -> tuple[Steps, Memory]:
         axis, cadence = self.axis, self._learner.cadence
-        rollouts: list[list[Steps]] = [[] for _ in self.envs]
+        rollouts: list[list[tuple[Any, ...]]] = [[] for _ in self.envs]
         for clock in range(cycle * cadence.steps, (cycle + 1) * cadence.steps, cadence.n_envs):
+            self._heartbeat(clock)
             moment = axis.join([own.now for own in self.envs])
             *chosen, memory = self._act(
                 self._numbers, np.int32(clock), self._bits, policy, moment, memory
             )
             for index, own in enumerate(self.envs):
-                (obs, first), (action, extras) = own.now, axis.pick(chosen, index)
-                after, reward, terminated, truncated = own.step(action)
-                step = Steps(obs, first, action, reward, after, terminated, truncated, extras)
-                rollouts[index].append(step)
+                now, (action, extras) = own.now, axis.pick(chosen, index)
+                rollouts[index].append((*now, action, extras, *own.step(action)))
         return axis.join([_stacked(rollout) for rollout in rollouts]), memory
 
     def _initial_state(self, numbers: Array, policy: Any, bits: Array) -> HostState:
@@ -108,6 +116,10 @@ class HostLoop:
         return with_numbers(self._learner, numbers).learn(bits, state, steps, frames, cycle)
 
 
-def _stacked(rollout: list[Steps]) -> Steps:
-    steps = jax.tree.map(lambda *rows: np.array(rows), *rollout)
-    return steps._replace(reward=steps.reward.astype(np.float32))
+def _stacked(rollout: list[tuple[Any, ...]]) -> Steps:
+    *trees, reward, terminated, truncated = zip(*rollout, strict=True)
+    obs, first, action, extras, next_obs = jax.tree.map(
+        lambda *rows: np.array(rows), *zip(*trees, strict=True)
+    )
+    ends = np.array(terminated), np.array(truncated)
+    return Steps(obs, first, action, np.array(reward, np.float32), next_obs, *ends, extras)

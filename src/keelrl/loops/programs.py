@@ -15,8 +15,9 @@ class Compiler(Protocol):
         """A compiled `function`, which may reuse the memory of the arguments in `donate`."""
 
 
-def plain_jit(function: Function, name: str, donate: tuple[int, ...] = ()) -> Function:
-    return jax.jit(function, donate_argnums=donate)
+def on_host(tree: Any) -> Any:
+    leaves, structure = jax.tree.flatten(tree)
+    return jax.tree.unflatten(structure, map(np.asarray, leaves))
 
 
 @dataclass(frozen=True)
@@ -42,4 +43,4 @@ class SeedAxis:
         """One seed's part as NumPy arrays, which may share memory with `tree`."""
         if self.batched:
             return jax.tree.map(lambda x: np.asarray(x)[index, ...], tree)
-        return jax.tree.map(np.asarray, tree)
+        return on_host(tree)

@@ -38,18 +38,23 @@ def scaled_uniform(gain: float) -> Any:
     return nn.initializers.variance_scaling(gain**2, "fan_in", "uniform")
 
 
+def _uniform(reach: float) -> Any:
+    return lambda key, shape: jax.random.uniform(key, shape, minval=-reach, maxval=reach)
+
+
 class Linear(nn.Module):
     """A dense layer. A noisy one adds learned, factorised weight noise when given a key."""
 
     width: int
     gain: float = 1.0
     noisy: bool = False
+    bias_reach: float = 0.0
 
     @nn.compact
     def __call__(self, x: Array, key: Array | None = None) -> Array:
         shape = (x.shape[-1], self.width)
         kernel = self.param("kernel", scaled_uniform(self.gain), shape)
-        bias = self.param("bias", nn.initializers.zeros, shape[1:])
+        bias = self.param("bias", _uniform(self.bias_reach / math.sqrt(shape[0])), shape[1:])
         if self.noisy:
             start = nn.initializers.constant(0.5 / math.sqrt(shape[0]))
             kernel_noise = self.param("kernel_noise", start, shape)
@@ -79,7 +84,8 @@ class Body(nn.Module):
             return self.task.network(hidden=self.hidden)(x)
         for depth, width in enumerate(self.hidden):
             layer_key = None if key is None else jax.random.fold_in(key, depth)
-            x = Linear(width, noisy=self.noisy and depth > 0)(x, layer_key)
+            # With no biases, every unit would be dead where the standardised input is all 0.
+            x = Linear(width, noisy=self.noisy and depth > 0, bias_reach=0.5)(x, layer_key)
             x = nn.LayerNorm()(x) if self.layer_norm else x
             x = ACTIVATIONS[self.activation](x)
         return x

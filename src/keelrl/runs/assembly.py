@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from keelrl.errors import InputError
@@ -16,6 +17,7 @@ from keelrl.spaces.actions import ActionCodec
 from keelrl.spaces.description import rebuild_space
 from keelrl.spaces.observations import ObservationCodec
 from keelrl.spaces.task import Task
+from keelrl.store.files import damaged
 from keelrl.store.run_config import RunConfig
 from keelrl.store.settings import values_of, with_values
 
@@ -68,7 +70,10 @@ def assemble(config: RunConfig, code: Code, *, to_train: bool = True) -> Assembl
     """Acting needs no add-ons, so without `to_train` the user need not pass theirs again."""
     _require_custom_code(config, code, to_train)
     settings = with_values(RunSettings(), config.settings)
-    spaces = rebuild_space(config.observation_space), rebuild_space(config.action_space)
+    try:
+        spaces = rebuild_space(config.observation_space), rebuild_space(config.action_space)
+    except (KeyError, TypeError, ValueError, AssertionError) as error:
+        raise damaged(Path("config.json"), f"a space in it makes no sense: {error!r}") from None
     network = code.network if "network" in config.custom else None
     task = make_task(*spaces, settings, masked=config.masked, network=network)
     algo = code.algo if "algo" in config.custom else _built_in("algorithm", config.algo)

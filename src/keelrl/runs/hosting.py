@@ -1,7 +1,7 @@
 """Makes the environments and the loop that a run's configuration calls for."""
 
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -36,7 +36,9 @@ def open_envs(source: EnvSource, assembly: Assembly, count: int, first: Any = No
     return LocalEnvs([first, *(source.make() for _ in range(count - 1))], task)
 
 
-def open_loop(source: EnvSource, assembly: Assembly, seeds: Sequence[int]) -> Loop:
+def open_loop(
+    source: EnvSource, assembly: Assembly, seeds: Sequence[int], heartbeat: Callable[[int], None]
+) -> Loop:
     config, learner = assembly.config, assembly.learner
     axis = SeedAxis(len(seeds), batched=bool(assembly.settings.vmap))
     compiler = assembly.compiler(
@@ -49,7 +51,7 @@ def open_loop(source: EnvSource, assembly: Assembly, seeds: Sequence[int]) -> Lo
             )
             for seed in seeds
         ]
-        return HostLoop(learner, envs, axis, compiler)
+        return HostLoop(learner, envs, axis, compiler, heartbeat)
     env = TWINS[config.env] if config.loop == "twin" else GymnaxEnv(source.make())
     return CompiledLoop(learner, env, config.env, seeds, axis, compiler)
 

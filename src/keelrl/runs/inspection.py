@@ -74,10 +74,16 @@ def _inspect_host(env: Any, source: EnvSource, settings: RunSettings, network: A
         if source.instance is not None:  # it may be a real system: spend no steps on it
             return Inspection(task, n_envs=1, notes=notes)
         envs = LocalEnvs([env], task)
-        action = task.actions.random(envs.reset({0: 0}).mask)
-        began = time.perf_counter()
-        envs.step(action, [0])
-    return Inspection(task, step_seconds=time.perf_counter() - began, notes=notes)
+        # The quicker of two, since a first step often does some setting up.
+        seconds = min(_first_step_seconds(envs, task) for _ in range(2))
+    return Inspection(task, step_seconds=seconds, notes=notes)
+
+
+def _first_step_seconds(envs: LocalEnvs, task: Task) -> float:
+    action = task.actions.random(envs.reset({0: 0}).mask)
+    began = time.perf_counter()
+    envs.step(action, [0])
+    return time.perf_counter() - began
 
 
 def _task_of(

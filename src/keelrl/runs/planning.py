@@ -69,7 +69,7 @@ def make_plan(_: Link, request: Request) -> Plan:
     config = RunConfig(
         env=request.env.name,
         env_ref=request.env.ref,
-        env_args=request.env.args,
+        env_args=request.env.storable_args,
         algo=catalog.name_of(algo),
         addons=list(addons),
         custom=[part for part, is_custom in custom.items() if is_custom],

@@ -17,7 +17,13 @@ def plan_resume(_: Link, job: tuple[RunConfig, Request]) -> Plan:
     assembly = assemble(config, request.code)
     require_same_spaces(request.env, assembly)
     require_memory(assembly, request.workers)
-    notes = []
+    notes, env = [], request.env
+    if env.ref:
+        config = replace(config, env_ref=env.ref, env_args=env.args)
+        if stored.env_ref and (env.ref, env.args) != (stored.env_ref, stored.env_args):
+            notes.append(
+                f"from here on the environment is {env.ref} with {env.args or 'no arguments'}"
+            )
     if config.steps > stored.steps:
         effects = [
             "a falling learning rate is recomputed for the new total",

@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -66,8 +67,8 @@ class Seed:
     def log(self) -> None:
         self._publish("metrics", self.record.close_row())
 
-    def report_progress(self) -> None:
-        self._link.tell(self._event("progress", {}))
+    def report_progress(self, step: int) -> None:
+        self._link.tell(replace(self._event("progress", {}), step=max(step, self.record.step)))
 
     def check(self, judge: Judge, policy: PolicyState, *, last: bool) -> None:
         """Evaluate on the selection episodes, keep the policy if it is the best, and maybe end."""

@@ -30,7 +30,7 @@ class RunSettings:
     eval_max_steps: int | None = setting(
         None, "Cap on an evaluation episode; none is the time limit, or 10,000", ge=1, le=10**9
     )
-    checkpoint_seconds: float = setting(30.0, "Least time between checkpoints", ge=0)
+    checkpoint_seconds: float = setting(30.0, "Time between checkpoints; 0: at every chance", ge=0)
     vmap: bool | None = setting(None, "Batch the seeds in one program; none: on an accelerator")
     threads: int = setting(1, "Compute threads for each seed", ge=1, le=1024)
     env_workers: int | None = setting(

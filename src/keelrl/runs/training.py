@@ -6,13 +6,14 @@ choose at which boundary a checkpoint is written, so they never change a result.
 
 import math
 import time
-from contextlib import closing, suppress
+from contextlib import closing
 from itertools import groupby
 
 import jax
 import numpy as np
 
 from keelrl.envs.batch import LocalEnvs
+from keelrl.errors import KeelError
 from keelrl.loops.agent import PolicyState
 from keelrl.loops.host import HostLoop
 from keelrl.runs.assembly import Assembly, assemble
@@ -64,7 +65,7 @@ class Training:
         self._link, self._assembly, self._numbers = link, assembly, seeds
         self._clock = self._saved_at = self._told_at = time.perf_counter()
         self._run, self._cadence = RunFolder(job.folder), assembly.learner.cadence
-        self._loop = open_loop(job.env, assembly, seeds)
+        self._loop = open_loop(job.env, assembly, seeds, self._heartbeat)
         self._judge = Judge(assembly, job.eval_env or job.env, self._heartbeat)
         self._shares_env = job.env.instance is not None and job.eval_env is None
         self._total = self._cadence.cycles(assembly.config.steps)
@@ -84,17 +85,16 @@ class Training:
                 if all(seed.finished for seed in self._seeds):
                     return
                 self._heartbeat()
-                wait = max(
-                    self._assembly.settings.checkpoint_seconds, CHECKPOINT_SPACING * self._save_cost
-                )
-                if (
-                    self._assembly.settings.checkpoint_seconds == 0
-                    or time.perf_counter() - self._saved_at > wait
-                ):
+                if self._checkpoint_is_due():
                     self._save_all()
                 cycle = self._advance(cycle)
         except _InterruptedError:
             self._save_all()
+        except KeelError:
+            # The last checkpoint stays as it is, but the way to the failure is worth keeping.
+            for seed in self._seeds:
+                seed.record.write_history(seed.folder)
+            raise
 
     def close(self) -> None:
         for seed in self._seeds:
@@ -160,34 +160,37 @@ class Training:
         (training,) = self._loop.envs
         mid_episode = isinstance(training.envs, LocalEnvs) and not training.now.first.all()
         if mid_episode and not last:
-            training.between_episodes = lambda: self._check_inside_cycle(seed, policy)
+            training.between_episodes = lambda: seed.check(self._judge, policy, last=False)
         else:
             training.between_episodes = None
             seed.check(self._judge, policy, last=last)
             training.start()
 
-    def _check_inside_cycle(self, seed: Seed, policy: PolicyState) -> None:
-        with suppress(_InterruptedError):  # a checkpoint has to wait for the cycle's end
-            seed.check(self._judge, policy, last=False)
-
     def _policy(self, index: int) -> PolicyState:
         # A copy, because the loop will reuse the memory.
         return jax.tree.map(np.array, self._loop.axis.pick(self._loop.state.learner.policy, index))
 
-    def _heartbeat(self) -> None:
+    def _heartbeat(self, step: int = 0) -> None:
         if self._link.interrupted():
             raise _InterruptedError
         if time.perf_counter() - self._told_at > PROGRESS_SECONDS:
             self._told_at = self._tick()
             for seed in self._seeds:
                 if not seed.finished:
-                    seed.report_progress()
+                    seed.report_progress(step)
 
     def _tick(self) -> float:
         before, self._clock = self._clock, time.perf_counter()
         for seed in self._seeds:
             seed.record.seconds += self._clock - before
         return self._clock
+
+    def _checkpoint_is_due(self) -> bool:
+        wanted, waited = (
+            self._assembly.settings.checkpoint_seconds,
+            time.perf_counter() - self._saved_at,
+        )
+        return wanted == 0 or waited > max(wanted, CHECKPOINT_SPACING * self._save_cost)
 
     def _save_all(self) -> None:
         began = time.perf_counter()

@@ -42,6 +42,10 @@ class ActionCodec:
             )
         if not self.sizes and not self.n_continuous:
             raise InputError("The action space is empty: give it at least one value.")
+        # The commonest case, one choice, is decoded by looking it up.
+        self._options = None
+        if isinstance(space, spaces.Discrete):
+            self._options = list(self.decode(Action(np.arange(space.n)[:, None])))
 
     def blank(self, count: int) -> Action:
         return Action(
@@ -77,6 +81,8 @@ class ActionCodec:
 
     def decode_each(self, action: Action) -> list[Any]:
         """One member of the space for each row of the batch."""
+        if self._options is not None:
+            return [self._options[choice] for (choice,) in action.discrete.tolist()]
         columns = [
             # Iterating would give scalars, and a Box of shape () wants arrays.
             [leaf[row, ...] for row in range(len(leaf))] if isinstance(part, _Range) else list(leaf)

@@ -12,7 +12,7 @@ class RunConfig:
     kind: Literal["online"] = "online"
     env: str  # what the environment is called in messages
     env_ref: str | None  # what makes it again; None if it was an object in someone's Python
-    env_args: dict[str, Any]
+    env_args: dict[str, Any] | None  # None if JSON cannot hold them
     algo: str
     addons: list[str]
     custom: list[str]  # which of "algo", "addons" and "network" were the user's own code
