@@ -1,5 +1,6 @@
-"""How long `--help` takes, and how much memory a worker needs."""
+"""How long `--help` takes, how much memory a worker needs, and what a diagnosis costs."""
 
+import json
 import math
 import statistics
 import subprocess
@@ -8,11 +9,12 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import psutil
 
-from benchmarks.scores import command
+from benchmarks.scores import answer_of, command
 
 
 def help_seconds() -> float:
@@ -49,9 +51,23 @@ def worker_memory(twin: str) -> dict[str, int]:
     return {"first run": peak("100k"), "100k steps": peak("100k"), "1M steps": peak("1M")}
 
 
+def diagnosis_cost(*arguments: str) -> dict[str, float]:
+    """From the last seed's end to the command's: the random baseline, the doctor and the report."""
+    with tempfile.TemporaryDirectory() as out:
+        answer_of("train", *arguments, "--out", out)
+        ended, results = time.time(), Path(out).glob("*/result.json")
+        trained = max(json.loads(path.read_text())["finished"] for path in results)
+        size = Path(out, "report.html").stat().st_size
+    return {"seconds": round(ended - trained, 2), "report, MB": round(size / 1e6, 2)}
+
+
 def cells() -> dict[str, Callable[[], Any]]:
     return {
         "footprint/--help, seconds": help_seconds,
         "footprint/CartPole worker on the compiled loop, MB": partial(worker_memory, "true"),
         "footprint/CartPole worker on the host loop, MB": partial(worker_memory, "false"),
+        **{
+            f"footprint/diagnosis and report after {run}": partial(diagnosis_cost, *run.split())
+            for run in ("CartPole-v1 --steps 1M --seeds 10", "Hopper-v5 --steps 3k")
+        },
     }

@@ -21,6 +21,7 @@ ROOT = Path(__file__).parent.parent
 ENVS = str(ROOT / "tests" / "toy_envs.py")
 VECTOR = spaces.Box(-1, 1, (2,))
 BRIEF = {"hidden": [16], "evaluations": 2, "eval_episodes": 4, "final_episodes": 4, "recipe": False}
+BRIEF |= {"diagnose": False, "report": False}
 SMALL = {
     "ppo": {"n_envs": 4, "rollout": 64, "batch_size": 32, "epochs": 2},
     "dqn": {"learning_starts": 32, "batch_size": 16, "updates": 2},

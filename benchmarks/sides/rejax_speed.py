@@ -21,10 +21,11 @@ if __name__ == "__main__":
     steps = algo.num_envs * getattr(algo, "num_steps", 1)
     iterations = STEPS_PER_CALL // steps * (1 if job["algo"] == "sac" else 16)
     train = jax.jit(
-        lambda s: jax.lax.fori_loop(0, iterations, lambda _, s: algo.train_iteration(s), s)
+        lambda s: jax.lax.fori_loop(0, iterations, lambda _, s: algo.train_iteration(s), s),
+        donate_argnums=0,  # so that its replay is not copied at every call
     )
     # One call first: its result has other weak types than the initial state, and compiles anew.
-    state = train(train(algo.init_state(jax.random.PRNGKey(0))))
+    state = train(train(jax.tree.map(jax.numpy.array, algo.init_state(jax.random.PRNGKey(0)))))
     window = Window(job["warm_up"], job["seconds"])
     with suppress(WindowClosedError):
         while True:

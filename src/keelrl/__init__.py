@@ -12,9 +12,12 @@ from keelrl.version import __version__
 if TYPE_CHECKING:
     from keelrl.api.catalog import describe
     from keelrl.api.checking import check
+    from keelrl.api.comparing import compare, power
+    from keelrl.api.diagnosing import doctor
     from keelrl.api.evaluation import evaluate
     from keelrl.api.exporting import export
     from keelrl.api.policies import load
+    from keelrl.api.reporting import report
     from keelrl.api.results import Run
     from keelrl.api.resuming import resume
     from keelrl.api.training import train
@@ -26,10 +29,14 @@ _HOMES = {
     "Policy": "runs.policy",
     "Run": "api.results",
     "check": "api.checking",
+    "compare": "api.comparing",
     "describe": "api.catalog",
+    "doctor": "api.diagnosing",
     "evaluate": "api.evaluation",
     "export": "api.exporting",
     "load": "api.policies",
+    "power": "api.comparing",
+    "report": "api.reporting",
     "resume": "api.resuming",
     "train": "api.training",
 }
@@ -42,16 +49,22 @@ __all__ = [
     "RunError",
     "__version__",
     "check",
+    "compare",
     "describe",
+    "doctor",
     "evaluate",
     "export",
     "load",
+    "power",
+    "report",
     "resume",
     "train",
 ]
 
 
 def __getattr__(name: str) -> Any:
+    if name == "stats":
+        return importlib.import_module("keelrl.stats")
     if name not in _HOMES:
         raise AttributeError(f"module 'keelrl' has no attribute {name!r}")
     return getattr(importlib.import_module(f"keelrl.{_HOMES[name]}"), name)

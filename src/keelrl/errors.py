@@ -22,6 +22,17 @@ class RunError(KeelError, RuntimeError):
     run: Any = None
 
 
+class NotFiniteRunError(RunError):
+    """`signals` names the training signals that broke. With none, the environment is to blame."""
+
+    def __init__(self, sighting: str, advice: str, signals: Iterable[str] = ()) -> None:
+        super().__init__(sighting, advice, tuple(signals))
+        self.sighting, self.signals = sighting, list(signals)
+
+    def __str__(self) -> str:
+        return " ".join(self.args[:2])
+
+
 def nearest(name: str, valid: Iterable[str]) -> str | None:
     """The valid name that `name` is most likely a slip for."""
     by_lower = {option.lower(): option for option in valid}

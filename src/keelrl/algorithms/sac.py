@@ -164,6 +164,8 @@ class SAC:
             log_alpha, adam, _ = self.descend(state.log_alpha, slope, state.alpha_adam, context)
             state = state._replace(log_alpha=log_alpha, alpha_adam=adam)
         signals = {"entropy": -log_prob.mean(), "temperature": alpha, "actor_gradient_norm": norm}
+        if self.entropy_backup:  # what entropy adds to each step's reward, and so to Q
+            signals["entropy_bonus"] = alpha * signals["entropy"] * context.reward_scale
         return Update(state, None, signals)
 
     def update(self, state: State, batch: Batch, context: Context) -> Update:

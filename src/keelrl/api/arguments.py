@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +28,14 @@ def as_path(name: str, value: Any) -> Path:
     return Path(value).expanduser()
 
 
+def as_names(paths: Sequence[Any]) -> list[str]:
+    """Each path as it was typed, since results name it so. One list stands for its items."""
+    paths = paths[0] if len(paths) == 1 and isinstance(paths[0], list | tuple) else paths
+    for path in paths:
+        as_path("Each run or table", path)
+    return [os.fspath(path) for path in paths]
+
+
 def as_output(name: str, value: Any, *suffixes: str) -> Path:
     path = as_path(name, value)
     if path.suffix.lower() not in suffixes or path.is_dir():
@@ -48,13 +56,13 @@ def as_seeds(count: Any, first: Any) -> list[int]:
     return list(range(first, first + require_count("seeds", count, 1, MAX_SEEDS)))
 
 
-def as_mark(value: Any) -> float | None:
+def as_mark(value: Any, name: str = "stop_at") -> float | None:
     try:
         if value is None or math.isfinite(float(value)):
             return value if value is None else float(value)
     except (TypeError, ValueError):
         pass
-    raise InputError(f"stop_at must be a return, such as 475, not {value!r}.")
+    raise InputError(f"{name} must be a return, such as 475, not {value!r}.")
 
 
 def as_mapping(name: str, value: Any) -> dict[str, Any]:

@@ -4,16 +4,12 @@ from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
-import gymnasium as gym
-
 from keelrl.api import arguments
 from keelrl.diagnosis.env_findings import findings_from
-from keelrl.diagnosis.probing import Prober
-from keelrl.envs.source import find_source, is_gymnax, require_environment
+from keelrl.envs.source import find_source
 from keelrl.errors import InputError
+from keelrl.runs.probe import open_prober
 from keelrl.runs.settings import RunSettings
-from keelrl.spaces.actions import ActionCodec
-from keelrl.spaces.structure import constant_parts, leaves_of, without_parts
 from keelrl.stats.intervals import describe_scores
 from keelrl.store.settings import with_values
 
@@ -29,30 +25,15 @@ def check(
     if set(given) - {"ignore_obs"}:
         raise InputError(f"check takes only the setting ignore_obs, not {', '.join(given)}.")
     source = find_source(env, arguments.as_mapping("env_args", env_args))
-    made = source.make()
-    if is_gymnax(made):
-        from keelrl.envs.gymnax import SteppedGymnax
-
-        made = SteppedGymnax(made)
-    try:
-        require_environment(made, source.name)
-        if isinstance(made, gym.vector.VectorEnv):
-            raise InputError("check takes a single environment. Pass one of the vector's own.")
-        space = without_parts(
-            made.observation_space, list(with_values(RunSettings(), given).ignore_obs)
-        )
-        leaves = leaves_of(without_parts(space, constant_parts(space)), "observation")
-        evidence = Prober(made, leaves, ActionCodec(made.action_space)).run()
-    finally:
-        if source.instance is None:
-            getattr(made, "close", lambda: None)()
+    with open_prober(source, with_values(RunSettings(), given)) as prober:
+        evidence = prober.run()
     ended = [episode for episode in evidence.episodes if episode.ended]
     returns = [] if "not-finite" in evidence.sightings else [sum(x.rewards) for x in ended]
     scores = describe_scores(returns)
     return {
         "env": source.name,
-        "observation_space": str(made.observation_space),
-        "action_space": str(made.action_space),
+        "observation_space": str(prober.env.observation_space),
+        "action_space": str(prober.env.action_space),
         "steps": evidence.steps,
         "episodes": len(ended),
         "steps_per_second": evidence.steps / evidence.step_seconds if evidence.steps else None,

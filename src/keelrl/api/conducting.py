@@ -5,14 +5,17 @@ import shlex
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from keelrl.api.concluding import conclude
 from keelrl.api.results import Run
-from keelrl.errors import InputError, KeelError, RunError
+from keelrl.errors import InputError, KeelError, NotFiniteRunError, RunError
 from keelrl.runs.crew import Crew
 from keelrl.runs.events import Event
 from keelrl.runs.request import Assignment, Plan, Request
-from keelrl.runs.summary import finished_result, summarize
+from keelrl.runs.settings import RunSettings
+from keelrl.runs.summary import summarize
 from keelrl.store.files import write_json
 from keelrl.store.run_folder import RunFolder
+from keelrl.store.settings import with_values
 
 Callback = Callable[[Event], Any]
 
@@ -22,9 +25,9 @@ def conduct(
 ) -> Run:
     """The caller holds the folder's lock."""
     config = plan.config
-    pending = [seed for seed in config.seeds if not finished_result(folder, config, seed)]
+    pending = [seed for seed in config.seeds if not folder.finished_result(config, seed)]
     groups = [pending] if pending and config.settings["vmap"] else [[seed] for seed in pending]
-    crew.shrink(len(groups))
+    crew.shrink(max(len(groups), 1))
     jobs = [
         Assignment(
             folder=folder.path,
@@ -39,6 +42,8 @@ def conduct(
     audience = _Audience(callbacks)
     with crew.deferring_interrupts():
         _write(lambda: folder.write_config(config))
+        for seed in pending:
+            folder.seed(seed).failure.unlink(missing_ok=True)
         facts = {
             name: getattr(config, name)
             for name in ("env", "algo", "addons", "recipe", "loop", "device")
@@ -51,7 +56,7 @@ def conduct(
         )
         outcomes = crew.run("keelrl.runs.training:train_seeds", jobs, audience.hear)
 
-    results = {seed: finished_result(folder, config, seed) for seed in config.seeds}
+    results = {seed: folder.finished_result(config, seed) for seed in config.seeds}
     failures = {
         seed: audience.placed(outcome, seed)
         for job, outcome in zip(jobs, outcomes, strict=True)
@@ -59,7 +64,11 @@ def conduct(
         if isinstance(outcome, KeelError) and not results[seed]
     }
     run = Run(summarize(folder, config, results, failures))
-    _write(lambda: write_json(folder.summary, run.summary), despite=bool(failures))
+    written = _write(lambda: _write_outcome(folder, run, failures), despite=bool(failures))
+    if written and not crew.interrupted:
+        settings = with_values(RunSettings(), config.settings)
+        run = Run(conclude(crew, folder, request, settings, run.summary))
+        _write(lambda: write_json(folder.summary, run.summary), despite=True)
     if failures:
         raise _failure(run, failures)
     if not all(results.values()):
@@ -88,12 +97,24 @@ class _Audience:
         return type(error)(f"Seed {seed}, after step {self._steps.get(seed, 0):,}: {error}")
 
 
-def _write(write: Callable[[], None], *, despite: bool = False) -> None:
+def _write_outcome(folder: RunFolder, run: Run, failures: dict[int, KeelError]) -> None:
+    write_json(folder.summary, run.summary)
+    for seed, error in failures.items():
+        failure: dict[str, Any] = {"message": str(error), "not_finite": None}
+        if isinstance(error, NotFiniteRunError):
+            failure = {"message": error.sighting, "not_finite": error.signals}
+        folder.seed(seed).path.mkdir(exist_ok=True)
+        write_json(folder.seed(seed).failure, failure)
+
+
+def _write(write: Callable[[], None], *, despite: bool = False) -> bool:
     try:
         write()
     except OSError as error:
         if not despite:  # a seed's own failure says more than this one
             raise RunError(f"Cannot write to the run folder: {error}.") from None
+        return False
+    return True
 
 
 def _failure(run: Run, failures: dict[int, KeelError]) -> KeelError:

@@ -34,8 +34,12 @@ class Run:
         return interval and tuple(interval)
 
     @property
-    def findings(self) -> list[dict[str, str]]:
+    def findings(self) -> list[dict[str, Any]]:
         return self.summary["findings"]
+
+    @property
+    def verdict(self) -> str | None:
+        return self.summary["verdict"]
 
     def __fspath__(self) -> str:
         return self.summary["run"]

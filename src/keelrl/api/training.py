@@ -34,6 +34,7 @@ def train(
     eval_env: Any = None,
     network: Any = None,
     stop_at: float | None = None,
+    true_metric: str | None = None,
     init: PathLike | None = None,
     workers: int | None = None,
     out: PathLike | None = None,
@@ -53,6 +54,8 @@ def train(
     values = flatten_settings(filed.get("settings", {})) | flatten_settings(
         arguments.as_mapping("settings", settings)
     )
+    if (key := option("true_metric", true_metric)) is not None:
+        values["true_metric"] = key
     threads = with_values(RunSettings(), values).threads
     numbers = arguments.as_seeds(option("seeds", seeds, 1), option("seed", seed, 0))
     request = Request(

@@ -1,41 +1,18 @@
 """Results as text for a person."""
 
 import json
-import math
-import shutil
-import textwrap
-from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
-from keelrl.cli.outcome import printable
+from keelrl.cli.text import say, say_wrapped, show_findings, show_table
+from keelrl.wording import counted, number, typed
 
 _ENDINGS = {"mark": "passed the mark", "callback": "stopped by a callback"}
-
-
-def number(value: float | None) -> str:
-    """Four significant digits, or as near as plain notation comes."""
-    if value is None:
-        return "-"
-    if value and not 1e-4 <= abs(value) < 1e12:
-        return f"{value:.3e}"
-    return f"{value:,.{max(3 - math.floor(math.log10(abs(value) or 1)), 0)}f}"
-
-
-def say(text: str = "") -> None:
-    print(printable(text))
-
-
-def show_table(rows: Sequence[Sequence[str]], align: str) -> None:
-    """`align` has "<" or ">" for each column. The last column wraps."""
-    widths = [max(len(row[column]) for row in rows) for column in range(len(align) - 1)]
-    for row in rows:
-        lead = "".join(
-            f"  {cell:{side}{width}}" for cell, side, width in zip(row, align, widths, strict=False)
-        )
-        room = max(shutil.get_terminal_size((120, 24)).columns - len(lead) - 2, 30)
-        for line in textwrap.wrap(row[-1], room) or [""]:
-            say(f"{lead}  {line}".rstrip())
-            lead = " " * len(lead)
+_SPEND_ON = {
+    "seeds": "Most of the uncertainty is between seeds, so more --seeds would narrow it.",
+    "episodes": "Most of the uncertainty is the luck of the episodes, which this interval leaves "
+    "out. `keelrl eval --episodes 1000` narrows it.",
+}
 
 
 def show_scores(summary: dict[str, Any]) -> None:
@@ -64,25 +41,40 @@ def show_scores(summary: dict[str, Any]) -> None:
         say(f"{heading}, 95% interval {low} to {high} over {count} seeds")
         spread = [f"{name} {number(scores[name])}" for name in ("sd", "worst", "median", "best")]
         say(f"  {', '.join(spread)}, quartiles {' and '.join(map(number, scores['quartiles']))}")
+        if (variance := summary["variance"]) and variance["spend_on"]:
+            say(f"  {_SPEND_ON[variance['spend_on']]}")
+        if summary["caution"]:
+            say(f"  {summary['caution']}")
     elif count:
         say(f"{heading}. One seed gives no interval; train with --seeds 5 for one.")
+    if summary["verdict"]:
+        say_wrapped(f"Doctor: {summary['verdict']}")
     # A failed seed's error is shown as the command's own.
     show_findings([x for x in summary["findings"] if x["code"] != "seed-failed"])
     if video := summary.get("video"):
         say(f"Video: {video['file']}, {video['frames']:,} frames of seed {video['seed']}")
 
 
-def show_findings(findings: Sequence[dict[str, str]]) -> None:
-    for finding in findings:
-        say(f"{finding['severity'].capitalize()} ({finding['code']}): {finding['message']}")
-        say(f"  {finding['advice']}")
+def show_diagnosis(diagnosis: dict[str, Any]) -> None:
+    say_wrapped(f"Doctor: {diagnosis['verdict']}")
+    show_findings(diagnosis["findings"])
 
 
 def show_run(summary: dict[str, Any]) -> None:
     show_scores(summary)
     say(f"Run folder: {summary['run']}")
+    if summary["report"]:
+        say(f"Report:     {summary['report']}")
     if summary["return"]["mean"] is not None:
         say(f"In Python:  policy = keelrl.load({json.dumps(summary['run'], ensure_ascii=False)})")
+
+
+def show_report(written: dict[str, Any]) -> None:
+    say_wrapped(written["verdict"])
+    say(f"Report: {written['file']}")
+    if written["plots"]:
+        folder = Path(written["plots"][0]).parent
+        say(f"Plots:  {counted(len(written['plots']), 'file')} in {folder}")
 
 
 def show_export(exported: dict[str, Any]) -> None:
@@ -136,11 +128,11 @@ def show_catalog(catalog: dict[str, Any]) -> None:
     ):
         if key in catalog:
             say(f"\n{title}")
-            show_table([(x["name"], _typed(x["default"]), _about(x)) for x in catalog[key]], "<<<")
+            show_table([(x["name"], typed(x["default"]), _about(x)) for x in catalog[key]], "<<<")
     if catalog.get("recipes"):
         say("\nTuned recipes, used instead of these defaults unless you --set recipe=false")
         lines = {
-            env: " ".join(f"{k}={_typed(v)}" for k, v in own.items())
+            env: " ".join(f"{k}={typed(v)}" for k, v in own.items())
             for env, own in catalog["recipes"].items()
         }
         show_table(list(lines.items()), "<<")
@@ -150,10 +142,3 @@ def _about(setting: dict[str, Any]) -> str:
     return setting["doc"] + (
         f" ({setting['takes']})" if setting["takes"].startswith("one of") else ""
     )
-
-
-def _typed(value: Any) -> str:
-    """As it would be typed after --set."""
-    if isinstance(value, list | tuple):
-        return ",".join(map(_typed, value)) or "[]"
-    return str(value).lower()

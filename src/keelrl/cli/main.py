@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Exit, Option, Typer
 
 import keelrl
-from keelrl.cli import options
+from keelrl.cli import judging, options
 from keelrl.cli.outcome import answer
 from keelrl.store.values import split_pairs
 
@@ -69,6 +69,9 @@ def train(
     stop_at: Annotated[
         float | None, Option(metavar="RETURN", help="End a seed once it passes this.")
     ] = None,
+    true_metric: Annotated[
+        str | None, Option(metavar="KEY", help="The value in info that is the real goal.")
+    ] = None,
     init: Annotated[
         str | None, Option(metavar="RUN", help="Start from another run's policy.")
     ] = None,
@@ -93,6 +96,7 @@ def train(
             config=config,
             env_args=options.env_args_of(env_args),
             stop_at=stop_at,
+            true_metric=true_metric,
             init=init,
             workers=workers,
             out=out,
@@ -212,6 +216,9 @@ def describe(
 
     with answer(json, display.show_catalog) as give:
         give(keelrl.describe(name))
+
+
+app.add_typer(judging.commands)
 
 
 def main() -> None:

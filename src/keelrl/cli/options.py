@@ -23,7 +23,7 @@ AlgoAgain = Annotated[
     Option("--algo", metavar="FILE.py:CLASS", help="Your own algorithm, if it used one."),
 ]
 OneSeed = Annotated[int | None, Option("--seed", metavar="N", help="Use this seed's policy alone.")]
-Which = Annotated[str, Option(metavar="best|last", help="Which of a seed's two policies.")]
+Which = Annotated[str, Option(metavar="best|last|true", help="Which of a seed's policies.")]
 
 
 def env_args_of(pairs: list[str] | None) -> dict[str, Any]:

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from typing import Any
 
-from keelrl.cli.display import number
 from keelrl.cli.outcome import printable
 from keelrl.runs.events import Event
+from keelrl.wording import counted, number
 
 _LOOPS = {
     "twin": "on its compiled twin (--set twin=false turns it off), scored on the real one",
@@ -54,8 +54,8 @@ class Watcher:
             return
         method = " + ".join([facts["algo"], *facts["addons"]])
         seeds, workers = (
-            _counted(len(facts["seeds"]), "seed"),
-            _counted(facts["workers"] or 1, "worker"),
+            counted(len(facts["seeds"]), "seed"),
+            counted(facts["workers"] or 1, "worker"),
         )
         _say(
             f"Training {method} on {facts['env']}: {seeds} of {event.steps:,} steps, "
@@ -123,10 +123,6 @@ class Bars(Watcher):
     def close(self) -> None:
         if self._tasks:
             self._progress.stop()
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"
 
 
 def _say(line: str) -> None:

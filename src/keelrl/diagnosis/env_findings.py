@@ -5,8 +5,10 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from keelrl.diagnosis.clocks import shows_the_time
 from keelrl.diagnosis.probing import Evidence
-from keelrl.store.findings import Finding
+from keelrl.store.findings import Finding, by_severity
+from keelrl.wording import listed
 
 Findings = Iterator[Finding]
 ENOUGH_STEPS = 100
@@ -89,10 +91,7 @@ def time_limit_as_termination(evidence: Evidence) -> Findings:
     piled_up = len(at_limit) >= max(3, 3 * lengths[longest - 1] + 1)
     if longest < 5 or not piled_up or not all(episode.terminated for episode in at_limit):
         return
-    courses = np.array([episode.features for episode in at_limit])
-    change = np.diff(courses[0, :-1], axis=0)
-    is_clock = (courses == courses[0]).all((0, 1)) & ((change > 0).all(0) | (change < 0).all(0))
-    if not is_clock.any():  # with the time in the observation, the deadline is part of the task
+    if not shows_the_time([np.array(episode.features[:-1]) for episode in at_limit]):
         yield Finding(
             "time-limit-as-termination",
             "warning",
@@ -123,7 +122,7 @@ def constant_features(evidence: Evidence) -> Findings:
             message = "The observation never changed, so a policy has nothing to go on."
             yield Finding("constant-features", "warning", message, "Check that it is updated.")
         elif (constant := constant & evidence.small).any():
-            names = _some([evidence.feature_names[i] for i in np.flatnonzero(constant)])
+            names = listed([evidence.feature_names[i] for i in np.flatnonzero(constant)])
             advice = "Check that they are updated. If random play just never reaches them, fine."
             yield Finding("constant-features", "note", f"These never changed: {names}.", advice)
 
@@ -140,7 +139,7 @@ def odd_scales(evidence: Evidence) -> Findings:
     ]
     if odd:
         advice = "keelrl rescales these by default. Keep normalize_obs and normalize_rewards on."
-        yield Finding("odd-scale", "note", f"Far from 1: {_some(odd)}.", advice)
+        yield Finding("odd-scale", "note", f"Far from 1: {listed(odd)}.", advice)
 
 
 RULES: list[Callable[[Evidence], Findings]] = [
@@ -157,14 +156,9 @@ RULES: list[Callable[[Evidence], Findings]] = [
 
 def findings_from(evidence: Evidence) -> list[Finding]:
     """The gravest first."""
-    found = [finding for rule in RULES for finding in rule(evidence)]
-    return sorted(found, key=lambda finding: ("error", "warning", "note").index(finding.severity))
+    return by_severity(finding for rule in RULES for finding in rule(evidence))
 
 
 def _features(evidence: Evidence) -> np.ndarray | None:
     rows = [row for episode in evidence.episodes for row in episode.features]
     return np.array(rows) if len(rows) >= ENOUGH_STEPS else None
-
-
-def _some(names: list[str]) -> str:
-    return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")

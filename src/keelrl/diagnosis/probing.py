@@ -10,12 +10,14 @@ import numpy as np
 from gymnasium import spaces
 
 from keelrl.envs.adapter import Adapter
+from keelrl.envs.batch import blame
 from keelrl.envs.reader import flat_mask
 from keelrl.errors import InputError, KeelError
 from keelrl.spaces.actions import ActionCodec
 from keelrl.spaces.observations import options_of
 from keelrl.spaces.structure import Leaf
 from keelrl.store.references import users_traceback
+from keelrl.store.true_metric import value_in
 
 SECONDS = 3.0
 MAX_STEPS = 20_000
@@ -32,6 +34,7 @@ class Episode:
     terminated: bool = False
     truncated: bool = False
     fingerprints: list[int] = field(default_factory=list)  # of whole observations
+    true_metric: list[float] = field(default_factory=list)
 
     @property
     def ended(self) -> bool:
@@ -56,7 +59,11 @@ class Evidence:
 
 
 class Prober:
-    def __init__(self, env: Any, leaves: list[Leaf], actions: ActionCodec) -> None:
+    def __init__(
+        self, env: Any, leaves: list[Leaf], actions: ActionCodec, true_metric: str | None = None
+    ) -> None:
+        self.env, self._true_metric = env, true_metric
+        self.info_keys: set[str] = set()
         self._adapter, self._leaves, self._actions = Adapter(env), leaves, actions
         self._place = ""
         self._last: list[Any] = []
@@ -70,17 +77,15 @@ class Prober:
             time_limit=getattr(getattr(env, "spec", None), "max_episode_steps", None),
         )
 
-    def run(self) -> Evidence:
+    def run(self, seconds: float = SECONDS, steps: int = MAX_STEPS) -> Evidence:
         evidence, before = self.evidence, (random.getstate(), np.random.get_state())
         try:
-            deadline = time.perf_counter() + SECONDS
-            while evidence.steps < MAX_STEPS and time.perf_counter() < deadline:
+            deadline = time.perf_counter() + seconds
+            while evidence.steps < steps and time.perf_counter() < deadline:
                 number = len(evidence.episodes)
                 evidence.episodes.append(Episode())
-                self._play(
-                    evidence.episodes[-1], number, number, MAX_STEPS - evidence.steps, deadline
-                )
-            self._compare_replays()
+                self._play(evidence.episodes[-1], number, number, steps - evidence.steps, deadline)
+            self._compare_replays(seconds)
         except Exception as error:
             cause = str(error) if isinstance(error, KeelError) else f"\n{users_traceback(error)}"
             evidence.sightings["crash"] = f"{self._place}: {cause}"
@@ -90,10 +95,19 @@ class Prober:
         evidence.habits = sorted(self._adapter.habits)
         return evidence
 
-    def _compare_replays(self) -> None:
+    def first_episode(self, seconds: float) -> Episode:
+        """Unlike `run`, it lets the environment's errors through."""
+        try:
+            return self._play(Episode(), 0, 0, MAX_STEPS, time.perf_counter() + seconds)
+        except Exception as error:
+            raise blame(error, self._place) from None
+
+    def _compare_replays(self, seconds: float) -> None:
         evidence = self.evidence
-        seconds_per_step = evidence.step_seconds / max(evidence.steps, 1)
-        length = int(np.clip(0.1 / max(seconds_per_step, 1e-9), 3, REPLAY_STEPS))
+        affordable = seconds / 30 * evidence.steps / max(evidence.step_seconds, 1e-9)
+        if affordable < 1 and seconds < SECONDS:  # only a full check waits for a slow environment
+            return
+        length = int(np.clip(affordable, 3, REPLAY_STEPS))
 
         def course(seed: int, actions: int, global_seed: int) -> Any:
             random.seed(global_seed)
@@ -125,6 +139,10 @@ class Prober:
             evidence.step_seconds += time.perf_counter() - began
             evidence.steps += 1
             episode.rewards.append(reward)
+            if self._true_metric:
+                self.info_keys.update(map(str, self._adapter.info or ()))
+                if (value := value_in(self._adapter.info, self._true_metric)) is not None:
+                    episode.true_metric.append(value)
             if not np.isfinite(reward):
                 self._sight("not-finite", f"the reward is {reward}")
             self._look(episode, obs)

@@ -7,11 +7,12 @@ from typing import Any, NamedTuple, Protocol
 
 from keelrl.envs.adapter import Adapter
 from keelrl.envs.reader import NotFiniteError, ObservationReader
-from keelrl.errors import InputError, KeelError, RunError
+from keelrl.errors import InputError, KeelError, NotFiniteRunError, RunError
 from keelrl.spaces.actions import Action
 from keelrl.spaces.observations import Observation
 from keelrl.spaces.task import Task
 from keelrl.store.references import users_traceback
+from keelrl.store.true_metric import value_in
 
 
 class Outcome(NamedTuple):
@@ -32,6 +33,9 @@ class Envs(Protocol):
         """Start an episode in each of the environments that `seeds` names."""
 
     def step(self, action: Action, active: Sequence[int]) -> Outcome: ...
+
+    def info_values(self, key: str) -> list[float | None]:
+        """What each one's latest `info` holds under `key`."""
 
     def close(self) -> None: ...
 
@@ -71,6 +75,9 @@ class LocalEnvs:
                 self._reader.write_mask(index, adapter.mask(), terminated=terminated[index])
         return Outcome(self._reader.read(), rewards, terminated, truncated)
 
+    def info_values(self, key: str) -> list[float | None]:
+        return [value_in(adapter.info, key) for adapter in self.adapters]
+
     def close(self) -> None:
         for adapter in self.adapters if self._owned else ():
             getattr(adapter.env, "close", lambda: None)()
@@ -79,7 +86,8 @@ class LocalEnvs:
 def blame(error: Exception, place: str) -> KeelError:
     """What went wrong in an environment, as an error that says where."""
     if isinstance(error, NotFiniteError):
-        return RunError(f"{place}: {error}. Nothing can be learned from that; find its source.")
+        advice = "Nothing can be learned from that; find its source."
+        return NotFiniteRunError(f"{place}: {error}.", advice)
     if isinstance(error, KeelError):
         return (InputError if isinstance(error, InputError) else RunError)(f"{place}: {error}")
     return RunError(f"{place}: the environment raised an error.\n{users_traceback(error)}")

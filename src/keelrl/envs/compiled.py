@@ -17,6 +17,7 @@ class Transition(NamedTuple):
     reward: Array
     terminated: Array
     truncated: Any = False
+    info: Any = None
 
 
 class CompiledEnv(Protocol):
@@ -53,7 +54,7 @@ def step_all(
     )
     age = worlds.age + 1
     reward = after.reward.reshape(age.shape).astype(jnp.float32)
-    terminated, truncated = (x.reshape(age.shape).astype(bool) for x in after[3:])
+    terminated, truncated = (x.reshape(age.shape).astype(bool) for x in after[3:5])
     if env.time_limit is not None:
         truncated |= age >= env.time_limit
     return Worlds(state, _encode(task, after.obs), age), reward, terminated, truncated

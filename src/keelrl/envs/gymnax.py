@@ -15,8 +15,9 @@ from keelrl.errors import InputError
 
 
 class GymnaxEnv:
-    def __init__(self, made: Any) -> None:
+    def __init__(self, made: Any, *, with_info: bool = False) -> None:
         """`made` is the environment, or the (environment, params) that `gymnax.make` returns."""
+        self._with_info = with_info
         if isinstance(made, tuple):
             self.env, self.params = made
         else:
@@ -35,9 +36,10 @@ class GymnaxEnv:
         state, obs_before = state
         step = self.env.step_env if hasattr(self.env, "step_env") else self.env.step
         obs, after, reward, *flags, info = step(key, state, action, self.params)
+        kept = info if self._with_info else None
         if len(flags) == 2:
             obs = info.get("final_observation", obs)
-            return Transition((after, obs), obs, reward, *flags)
+            return Transition((after, obs), obs, reward, flags[0], flags[1], kept)
         terminated = ended = jnp.asarray(flags[0], bool)
         if self.time_limit is not None:
             # Older gymnax folds the time limit into its one flag. Ask again with a later limit.
@@ -46,14 +48,14 @@ class GymnaxEnv:
         if not hasattr(self.env, "step_env"):
             # `step` has already reset. The last observation it showed is the nearest thing left.
             obs = jax.tree.map(lambda old, new: jnp.where(ended, old, new), obs_before, obs)
-        return Transition((after, obs), obs, reward, terminated, ended & ~terminated)
+        return Transition((after, obs), obs, reward, terminated, ended & ~terminated, kept)
 
 
 class SteppedGymnax:
-    """The same environment with Gymnasium's interface, one slow step at a time, for probing."""
+    """The same environment with Gymnasium's interface, one slow step at a time."""
 
-    def __init__(self, made: Any) -> None:
-        env = GymnaxEnv(made)
+    def __init__(self, made: Any, *, with_info: bool = False) -> None:
+        env = GymnaxEnv(made, with_info=with_info)
         self.observation_space, self.action_space = env.observation_space, env.action_space
         self._reset, self._step, self._limit = jax.jit(env.reset), jax.jit(env.step), env.time_limit
         self.reset(seed=0)
@@ -66,9 +68,9 @@ class SteppedGymnax:
 
     def step(self, action: Any) -> tuple[Any, ...]:
         self._state, *outcome = self._step(self._key(), self._state, action)
-        obs, reward, terminated, truncated = jax.device_get(outcome)
+        obs, reward, terminated, truncated, info = jax.device_get(outcome)
         self._age += 1
-        return obs, reward, terminated, truncated or self._age == self._limit, {}
+        return obs, reward, terminated, truncated or self._age == self._limit, info or {}
 
     def _key(self) -> np.ndarray:
         return self._rng.integers(2**32, size=2, dtype=np.uint32)

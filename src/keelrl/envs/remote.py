@@ -50,6 +50,9 @@ class RemoteEnvs:
         obs, *rest = zip(*self._call_all("step", calls), strict=True)
         return Outcome(_joined(obs), *(list(chain(*parts)) for parts in rest))
 
+    def info_values(self, key: str) -> list[float | None]:
+        return list(chain(*self._call_all("info_values", [(key,)] * len(self._children))))
+
     def close(self) -> None:
         for child in self._children:
             child.send(pickle.dumps(("close", ())))

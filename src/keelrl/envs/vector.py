@@ -16,6 +16,7 @@ from keelrl.errors import InputError
 from keelrl.spaces.actions import Action
 from keelrl.spaces.observations import Observation
 from keelrl.spaces.task import Task
+from keelrl.store.true_metric import value_in
 
 
 class VectorEnvs:
@@ -25,6 +26,7 @@ class VectorEnvs:
         self._reader = ObservationReader(task, self.count)
         self._ended = np.zeros(self.count, bool)
         self._started = False
+        self._info: dict[str, Any] = {}
 
     def probe(self) -> bool:
         """Check that it can reset one environment alone. Gives whether it has action masks."""
@@ -49,7 +51,7 @@ class VectorEnvs:
         if self._ended.any():  # idle ones have to step too, and may not while finished
             self._env.reset(options={"reset_mask": self._ended.copy()})
         obs, reward, terminated, truncated, info = self._env.step(self._task.actions.decode(action))
-        self._ended = np.asarray(terminated | truncated)
+        self._ended, self._info = np.asarray(terminated | truncated), info
         wanted = np.isin(np.arange(self.count), active)
         reward = np.where(wanted, np.reshape(reward, self.count), 0.0)
         if not np.isfinite(reward).all():
@@ -57,6 +59,10 @@ class VectorEnvs:
         self._write(active, obs, info, terminated)
         lists = (x.tolist() for x in (reward, terminated & wanted, truncated & wanted))
         return Outcome(self._reader.read(), *lists)
+
+    def info_values(self, key: str) -> list[float | None]:
+        infos = [_share_of(self._info, index) for index in range(self.count)]
+        return [value_in(info.get("final_info", info), key) for info in infos]
 
     def close(self) -> None:
         if self._owned:
@@ -81,3 +87,12 @@ class VectorEnvs:
         if not all(self._env.unwrapped.call("has_wrapper_attr", "action_masks")):
             return None
         return self._env.unwrapped.call("action_masks")
+
+
+def _share_of(info: dict[str, Any], index: int) -> dict[str, Any]:
+    """One environment's `info`, out of a vector's, where "_key" says which ones gave "key"."""
+    return {
+        key: _share_of(value, index) if isinstance(value, dict) else value[index]
+        for key, value in info.items()
+        if f"_{key}" in info and info[f"_{key}"][index]
+    }

@@ -1,6 +1,7 @@
 """Plays whole episodes with a fixed, deterministic policy: one per seed, several side by side."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import asdict
 from typing import Any, NamedTuple, Protocol
 
 import jax
@@ -15,6 +16,8 @@ from keelrl.loops.agent import Agent, PolicyState
 from keelrl.loops.keys import Purpose, key_for, seed_bits
 from keelrl.loops.numbers import numbers_in, with_numbers
 from keelrl.loops.programs import Compiler, on_host
+from keelrl.loops.traces import Trace
+from keelrl.store.true_metric import MetricRecord
 
 SIDE_BY_SIDE = 20
 
@@ -23,6 +26,13 @@ class Episodes(NamedTuple):
     returns: list[float]
     lengths: list[int]
     capped: int  # how many were cut short at the cap
+    terminated: int
+    true_metric: MetricRecord | None = None
+    traces: Sequence[Trace] = ()
+
+    def as_json(self) -> dict[str, Any]:
+        stored = {name: value for name, value in self._asdict().items() if name != "traces"}
+        return stored | {"true_metric": self.true_metric and asdict(self.true_metric)}
 
 
 class Player(Protocol):
@@ -38,8 +48,15 @@ class HostPlayer:
     """`heartbeat` is called at every step, and may raise to give up."""
 
     def __init__(
-        self, agent: Agent, envs: Envs, cap: int, compiler: Compiler, heartbeat: Callable[[], None]
+        self,
+        agent: Agent,
+        envs: Envs,
+        cap: int,
+        compiler: Compiler,
+        heartbeat: Callable[[], None],
+        true_metric: str | None = None,
     ) -> None:
+        self._true_metric = true_metric
         self._agent, self._envs, self._cap, self._heartbeat = agent, envs, cap, heartbeat
         self._numbers, self._memory = (
             jax.device_put(numbers_in(agent)),
@@ -52,9 +69,14 @@ class HostPlayer:
         obs = self._agent.task.blank_observation(count)
         self._act(self._numbers, policy, obs, np.ones(count, bool), self._memory)
 
-    def play(self, policy: PolicyState, seeds: Sequence[int], place: str) -> Episodes:
-        policy, memory = jax.device_put(policy), self._memory
-        returns, lengths, capped = [0.0] * len(seeds), [0] * len(seeds), 0
+    def play(
+        self, policy: PolicyState, seeds: Sequence[int], place: str, traced: int = 0
+    ) -> Episodes:
+        """The first `traced` episodes come back with their traces."""
+        policy, memory, key = jax.device_put(policy), self._memory, self._true_metric
+        returns, lengths, capped, endings = [0.0] * len(seeds), [0] * len(seeds), 0, 0
+        traces = [Trace.empty() for _ in seeds[:traced]]
+        metric: list[list[float]] = [[] for _ in seeds] if key else []
         waiting = iter(range(len(seeds)))
         playing: dict[int, int] = {}  # from environment to episode
         free: Sequence[int] = range(self._envs.count)
@@ -69,17 +91,25 @@ class HostPlayer:
                 first[list(starting)] = True
                 playing |= starting
             if not playing:
-                return Episodes(returns, lengths, capped)
+                record = MetricRecord.of(metric) if key else None
+                return Episodes(returns, lengths, capped, endings, record, traces)
             action, memory = self._act(self._numbers, policy, obs, first, memory)
+            seen, action = obs, on_host(action)
             with blaming(place):
-                obs, reward, terminated, truncated = self._envs.step(on_host(action), list(playing))
+                obs, reward, terminated, truncated = self._envs.step(action, list(playing))
+                values = self._envs.info_values(key) if key else None
             free = []
             for env, episode in list(playing.items()):
                 returns[episode] += reward[env]
                 lengths[episode] += 1
+                if episode < traced:
+                    traces[episode].add(seen, action, reward[env], env)
+                if values and (value := values[env]) is not None:
+                    metric[episode].append(value)
                 ended = terminated[env] or truncated[env]
                 if ended or lengths[episode] >= self._cap:
                     capped += not ended
+                    endings += terminated[env]
                     free.append(env)
                     del playing[env]
 
@@ -100,12 +130,14 @@ class CompiledPlayer:
         bits = np.array([seed_bits(seed) for seed in seeds])
         waves = np.resize(bits, (-(-len(seeds) // SIDE_BY_SIDE), SIDE_BY_SIDE, 2))
         played = [self._play(self._numbers, policy, wave, self._cap) for wave in waves]
-        returns, lengths, unfinished = (
+        returns, lengths, terminated, unfinished = (
             np.concatenate(x)[: len(seeds)] for x in zip(*played, strict=True)
         )
         if not np.isfinite(returns).all():
             raise blame(NotFiniteError("the reward holds NaN or infinity"), place)
-        return Episodes(returns.tolist(), lengths.tolist(), int(unfinished.sum()))
+        return Episodes(
+            returns.tolist(), lengths.tolist(), int(unfinished.sum()), int(terminated.sum())
+        )
 
     def close(self) -> None:
         """A compiled environment holds nothing."""
@@ -117,14 +149,15 @@ class CompiledPlayer:
             return jax.vmap(lambda own: key_for(own, purpose, step))(bits)
 
         def step(carried: Any) -> Any:
-            worlds, memory, returns, lengths, playing = carried
+            worlds, memory, returns, lengths, endings, playing = carried
             action, memory = agent.act_trained(policy, worlds.obs, worlds.age == 0, memory)
             step_keys = keys(Purpose.STEP, worlds.age[0])
             worlds, reward, terminated, truncated = step_all(
                 self._env, agent.task, step_keys, worlds, action
             )
             returns += jnp.where(playing, reward, 0.0)
-            return worlds, memory, returns, lengths + playing, playing & ~(terminated | truncated)
+            lengths, endings = lengths + playing, endings | (playing & terminated)
+            return worlds, memory, returns, lengths, endings, playing & ~(terminated | truncated)
 
         worlds = reset_all(self._env, agent.task, keys(Purpose.RESET, 0))
         start = (
@@ -132,6 +165,7 @@ class CompiledPlayer:
             agent.blank_memory(count),
             jnp.zeros(count),
             worlds.age,
+            jnp.zeros(count, bool),
             jnp.ones(count, bool),
         )
-        return jax.lax.while_loop(lambda c: c[4].any() & (c[0].age[0] < cap), step, start)[2:]
+        return jax.lax.while_loop(lambda c: c[-1].any() & (c[0].age[0] < cap), step, start)[2:]

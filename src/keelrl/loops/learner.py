@@ -16,7 +16,7 @@ from keelrl.experience.steps import Batch, Steps
 from keelrl.loops.agent import Agent, Memory, PolicyState
 from keelrl.loops.cadence import Cadence
 from keelrl.loops.keys import Purpose, key_for
-from keelrl.loops.signals import episode_signals
+from keelrl.loops.signals import Ledger, episode_signals
 from keelrl.loops.tally import Tally, repeat
 from keelrl.maths.shapes import same_shape
 
@@ -27,7 +27,7 @@ class LearnerState(NamedTuple):
     replay: ReplayState | None
     obs_scale: ObservationScale | None
     reward_scale: RewardScale | None
-    episodes: Array  # [environment, 2]: the return and length so far
+    ledger: Ledger
 
     @property
     def policy(self) -> PolicyState:
@@ -74,7 +74,7 @@ class Learner:
             replay.empty() if replay else None,
             start.scale if start else obs_scale,
             RewardScale.empty(n_envs) if self.normalize_rewards else None,
-            jnp.zeros((n_envs, 2)),
+            Ledger.empty(n_envs),
         )
         return jax.tree.map(lambda x: jnp.asarray(x, jnp.result_type(x)), state)  # no weak types
 
@@ -94,11 +94,12 @@ class Learner:
         self, bits: Array, state: LearnerState, steps: Steps, frames: Any, cycle: Any
     ) -> tuple[LearnerState, Tally]:
         """Take in one cycle's steps. `frames` is the policy's frame stack from before them."""
-        episodes, seen = episode_signals(self.agent.task, state.episodes, steps)
-        steps = steps._replace(reward=jnp.sign(steps.reward)) if self.clip_rewards else steps
         gamma = self.agent.algorithm.gamma
+        reward = jnp.sign(steps.reward) if self.clip_rewards else steps.reward
+        ledger, seen = episode_signals(self.agent.task, state.ledger, steps, reward, gamma)
+        steps = steps._replace(reward=reward)
         state = state._replace(
-            episodes=episodes,
+            ledger=ledger,
             obs_scale=state.obs_scale and state.obs_scale.including(steps.obs),
             reward_scale=state.reward_scale and state.reward_scale.including(steps, gamma),
         )

@@ -28,12 +28,12 @@ class Checkpoint:
     record: Record
     state: Any
     envs: dict[str, np.ndarray]
-    best: PolicyState | None
+    kept: dict[str, PolicyState]  # "best", and with a true metric "true"
 
 
 def write_checkpoint(folder: SeedFolder, checkpoint: Checkpoint, cadence: Cadence) -> None:
     latest, before = folder.checkpoints
-    arrays = named(checkpoint.state, "state/") | named(checkpoint.best, "best/")
+    arrays = named(checkpoint.state, "state/") | named(checkpoint.kept)
     arrays |= named(checkpoint.envs, "envs/")
     note = {
         "format": FORMAT,
@@ -93,7 +93,11 @@ def _read(path: Any, loop: Loop, learner: Learner) -> Checkpoint:
             )
             blank = blank._replace(learner=jax.eval_shape(smaller.init, seed_bits(0)))
         state = shaped_like(blank, arrays, "state/")
-        best = None if record.best is None else shaped_like(blank.learner.policy, arrays, "best/")
+        kept = {
+            which: shaped_like(blank.learner.policy, arrays, f"{which}/")
+            for which, index in (("best", record.best), ("true", record.truest))
+            if index is not None
+        }
     except InputError:
         raise
     except (ValueError, KeyError, TypeError) as error:
@@ -101,4 +105,4 @@ def _read(path: Any, loop: Loop, learner: Learner) -> Checkpoint:
     if grows:
         state = state._replace(learner=jax.jit(learner.grown)(state.learner))
     envs = {name.removeprefix("envs/"): x for name, x in arrays.items() if name.startswith("envs/")}
-    return Checkpoint(record, state, envs, best)
+    return Checkpoint(record, state, envs, kept)

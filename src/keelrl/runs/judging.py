@@ -1,17 +1,20 @@
 """Evaluation's rules: which episodes choose a policy, which confirm it, and which score it."""
 
+import copy
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from keelrl.envs.gymnax import GymnaxEnv
+from keelrl.envs.batch import LocalEnvs
+from keelrl.envs.gymnax import GymnaxEnv, SteppedGymnax
 from keelrl.envs.source import EnvSource, is_gymnax
 from keelrl.envs.training import TRAINING_SEEDS
 from keelrl.envs.twins import TWINS
 from keelrl.loops.agent import PolicyState
 from keelrl.loops.episodes import SIDE_BY_SIDE, CompiledPlayer, Episodes, HostPlayer, Player
+from keelrl.loops.traces import MAX_STEPS
 from keelrl.runs.assembly import Assembly
 from keelrl.runs.hosting import open_envs
 from keelrl.store.findings import Finding
@@ -21,6 +24,8 @@ FIRST_CONFIRMATION_SEED = 1_100_000_000
 FIRST_FINAL_SEED = 1_200_000_000
 FINAL_EPISODES = 100
 FEWEST_FINAL_EPISODES = 10
+TRACED_EPISODES = 10
+TRACED_JAX_EPISODES = 2  # these are played again from Python, which is slow
 DEFAULT_CAP = 10_000
 # Evaluation may take as many steps as training does, and at least these.
 FINAL_STEPS = 100_000
@@ -52,8 +57,18 @@ class Judge:
         )
         return not count or bool(np.mean(self._real.play(policy, seeds, place).returns) >= mark)
 
-    def score(self, policy: PolicyState, episodes: int, place: str) -> Episodes:
-        return self._real.play(policy, range(FIRST_FINAL_SEED, FIRST_FINAL_SEED + episodes), place)
+    def score(
+        self, policy: PolicyState, episodes: int, place: str, *, traced: bool = False
+    ) -> Episodes:
+        seeds, player = range(FIRST_FINAL_SEED, FIRST_FINAL_SEED + episodes), self._real
+        if traced and isinstance(player, HostPlayer):
+            return player.play(policy, seeds, place, TRACED_EPISODES)
+        final = player.play(policy, seeds, place)
+        if not traced:
+            return final
+        stepped = self._stepped(self._env.make(), TRACED_JAX_EPISODES, min(self.cap, MAX_STEPS))
+        again = stepped.play(policy, seeds[:TRACED_JAX_EPISODES], place, TRACED_JAX_EPISODES)
+        return final._replace(traces=again.traces)
 
     def can_afford_check(self, steps_in_checks: int, progress: float) -> bool:
         return steps_in_checks <= max(self._config.steps, SELECTION_STEPS) * progress
@@ -96,14 +111,23 @@ class Judge:
     @cached_property
     def _real(self) -> Player:
         assembly, made = self._assembly, self._env.make()
+        count, key = min(SIDE_BY_SIDE, self._settings.eval_episodes), self._settings.true_metric
         if is_gymnax(made):
             env = GymnaxEnv(made)
             self._respect(env.time_limit)
+            if key:
+                return self._stepped(made, count, self.cap)
             return CompiledPlayer(assembly.agent, env, self.cap, assembly.compiler(users_env=True))
         self._respect(getattr(getattr(made, "spec", None), "max_episode_steps", None))
-        count = min(SIDE_BY_SIDE, self._settings.eval_episodes)
         envs = open_envs(self._env, assembly, count, first=made)
-        return HostPlayer(assembly.agent, envs, self.cap, assembly.compiler(), self._heartbeat)
+        return HostPlayer(assembly.agent, envs, self.cap, assembly.compiler(), self._heartbeat, key)
+
+    def _stepped(self, made: Any, count: int, cap: int) -> HostPlayer:
+        """A JAX environment, played from Python so that each step can be looked at."""
+        assembly, key = self._assembly, self._settings.true_metric
+        env = SteppedGymnax(made, with_info=key is not None)
+        envs = LocalEnvs([copy.copy(env) for _ in range(count)], assembly.task)
+        return HostPlayer(assembly.agent, envs, cap, assembly.compiler(), self._heartbeat, key)
 
     def _respect(self, time_limit: Any) -> None:
         self.cap = self._settings.eval_max_steps or time_limit or DEFAULT_CAP

@@ -17,6 +17,7 @@ from keelrl.runs.assembly import assemble
 from keelrl.runs.events import Link
 from keelrl.runs.inspection import Inspection, inspect_env
 from keelrl.runs.memory_limit import require_memory
+from keelrl.runs.probe import require_true_metric
 from keelrl.runs.recipes import recipes
 from keelrl.runs.request import Plan, Request
 from keelrl.runs.settings import RunSettings
@@ -48,17 +49,23 @@ def make_plan(_: Link, request: Request) -> Plan:
 
     recipe_name, recipe = _recipe_for(request, algo)
     for_init = getattr(algorithm, "settings_for_init", {}) if earlier else {}
-    values = recipe | base | for_init | given | _forced_by_env(seen, given)
-    steps = (
-        request.steps or recipe.get("steps") or getattr(algorithm, "default_steps", DEFAULT_STEPS)
+    unchanged = recipe | base | for_init | _forced_by_env(seen, given)
+    values = unchanged | given
+    usual_steps = recipe.get("steps") or getattr(algorithm, "default_steps", DEFAULT_STEPS)
+    steps = request.steps or usual_steps
+    usual = _all_values(
+        with_values(algorithm, unchanged).prepare(seen.task),
+        with_values(RunSettings(), unchanged),
+        addons,
+        unchanged,
     )
     algorithm = with_values(algorithm, values).prepare(seen.task)
     _require_combination(catalog.name_of(algo), algorithm, addons)
     settings = _settled(with_values(RunSettings(), values), request, seen, algorithm.n_envs)
-    all_values = values_of(algorithm) | values_of(settings)
-    for name, addon in addons.items():
-        own = values_of(with_values(addon, values, f"{name}."))
-        all_values |= {f"{name}.{key}": value for key, value in own.items()}
+    all_values = _all_values(algorithm, settings, addons, values)
+    changed = {name: usual[name] for name in given if usual[name] != all_values[name]}
+    if settings.true_metric and seen.n_envs is None:
+        require_true_metric(request.env, settings)
 
     has_twin = settings.twin and not request.env.args and twin_of(spec)
     custom = {
@@ -78,6 +85,9 @@ def make_plan(_: Link, request: Request) -> Plan:
         seeds=request.seeds,
         stop_at=request.stop_at,
         settings=all_values,
+        usual=changed | {"steps": usual_steps},
+        eval_env=request.eval_env.name if request.eval_env else None,
+        threshold=spec.reward_threshold if spec and not request.env.args else None,
         init=str(request.init) if request.init else None,
         recipe=recipe_name,
         loop="compiled" if seen.compiled else "twin" if has_twin else "host",
@@ -98,6 +108,20 @@ def package_versions() -> dict[str, str]:
     packages = ("jax", "jaxlib", "flax", "optax", "gymnasium", "numpy")
     ours = {"keelrl": __version__, "python": platform.python_version()}
     return ours | {name: metadata.version(name) for name in packages}
+
+
+def _all_values(
+    algorithm: Any, settings: RunSettings, addons: dict[str, Any], values: dict[str, Any]
+) -> dict[str, Any]:
+    return (
+        values_of(algorithm)
+        | values_of(settings)
+        | {
+            f"{name}.{key}": value
+            for name, addon in addons.items()
+            for key, value in values_of(with_values(addon, values, f"{name}.")).items()
+        }
+    )
 
 
 def _choose_algorithm(

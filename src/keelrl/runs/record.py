@@ -32,6 +32,8 @@ class Record:
     metrics: list[dict[str, float]] = field(default_factory=list)
     evaluations: list[dict[str, Any]] = field(default_factory=list)
     best: int | None = None  # which of the evaluations
+    truest: int | None = None  # which had the best true metric
+    evidence: dict[str, Any] = field(default_factory=dict)  # what evidence.json holds
     checked_cycle: int = 0
     confirmations: int = 0
     ended: str | None = None  # "budget", "mark" or "callback"
@@ -43,11 +45,11 @@ class Record:
             sums[0] += total
             sums[1] += count
 
-    def close_row(self) -> dict[str, float]:
+    def close_row(self, measured: dict[str, float]) -> dict[str, float]:
         means = {name: total / count for name, (total, count) in self.sums.items() if count}
         episodes = int(self.sums["train_return"][1])
         self.metrics.append(
-            {"step": self.step, "seconds": self.seconds, "episodes": episodes, **means}
+            {"step": self.step, "seconds": self.seconds, "episodes": episodes, **means, **measured}
         )
         self.sums = {}
         return self.metrics[-1]
@@ -55,9 +57,15 @@ class Record:
     def add_evaluation(self, episodes: Episodes) -> dict[str, Any]:
         mean = float(np.mean(episodes.returns))
         self.evaluations.append(
-            {"step": self.step, "seconds": self.seconds, "return": mean, **episodes._asdict()}
+            {"step": self.step, "seconds": self.seconds, "return": mean, **episodes.as_json()}
         )
         return self.evaluations[-1]
+
+    def true_scores(self) -> list[float | None]:
+        """The true metric's mean at each evaluation."""
+        reading = self.evidence["true_metric_as"]
+        episodes = [check["true_metric"][reading] for check in self.evaluations]
+        return [float(np.mean(values)) if values else None for values in episodes]
 
     def note(self, finding: Finding) -> None:
         if dataclasses.asdict(finding) not in self.findings:
@@ -66,11 +74,16 @@ class Record:
     def write_history(self, folder: SeedFolder) -> None:
         scores = {check["step"]: check["return"] for check in self.evaluations}
         rows = [{**row, "eval_return": scores.get(int(row["step"]))} for row in self.metrics]
+        if "true_metric_as" in self.evidence:
+            true = dict(zip(scores, self.true_scores(), strict=False))
+            rows = [{**row, "true_metric": true.get(row["step"])} for row in rows]
         write_csv(folder.metrics, rows)
+        write_json(folder.evidence, self.evidence)
         write_json(folder.evaluations, {"evaluations": self.evaluations})
 
     def write_policy(self, folder: SeedFolder, which: str, policy: Any) -> None:
-        check = self.evaluations[self.best] if which == "best" and self.best is not None else {}
+        index = {"best": self.best, "true": self.truest}.get(which)
+        check = {} if index is None else self.evaluations[index]
         note = {"step": check.get("step", self.step), "selection_return": check.get("return")}
         write_arrays(folder.policy(which), named(policy), note)
 
@@ -91,7 +104,8 @@ class Record:
             "worker": os.getpid(),
             "finished": time.time(),
             "findings": self.findings,
-            **final._asdict(),
+            **final.as_json(),
         }
+        write_json(folder.evidence, self.evidence)
         write_json(folder.result, result)
         return result

@@ -7,19 +7,23 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
+import jax
 import numpy as np
 
-from keelrl.errors import RunError
+from keelrl.errors import NotFiniteRunError
 from keelrl.loops.agent import PolicyState
 from keelrl.loops.episodes import Episodes
+from keelrl.loops.signals import Ledger
 from keelrl.loops.tally import Tally
 from keelrl.runs.assembly import Assembly
+from keelrl.runs.behaviour import describe_behaviour
 from keelrl.runs.events import Event, Link
 from keelrl.runs.judging import Judge
 from keelrl.runs.record import Record
 from keelrl.runs.tensorboard import Board
 from keelrl.store.findings import Finding
 from keelrl.store.run_folder import RunFolder
+from keelrl.store.true_metric import MetricRecord, reading_of
 
 SLOW_EVALUATION_SECONDS = 60
 
@@ -28,12 +32,12 @@ class Seed:
     def __init__(
         self,
         record: Record,
-        best: PolicyState | None,
+        kept: dict[str, PolicyState],
         run: RunFolder,
         assembly: Assembly,
         link: Link,
     ) -> None:
-        self.record, self.best = record, best
+        self.record, self.kept = record, kept
         self.folder = run.seed(record.seed)
         self.folder.path.mkdir(exist_ok=True)
         self.finished = False
@@ -50,22 +54,27 @@ class Seed:
             record.ended = None
         record.budget = self._config.steps
 
+    def begin(self, policy: PolicyState) -> None:
+        self.record.evidence["first_weight_norm"] = _norm(policy.weights)
+
     def advance(self, tally: Tally, cycle: int, step: int) -> None:
         record = self.record
         if not np.isfinite(tally.sums).all():
             broken = [
                 n for n, x in zip(tally.names, tally.sums[0], strict=True) if not math.isfinite(x)
             ]
-            raise RunError(
+            raise NotFiniteRunError(
                 f"{self._config.env}, seed {record.seed}: {', '.join(broken)} stopped being finite "
-                f"between steps {record.step:,} and {step:,}. Lower lr, or set max_grad_norm, and "
-                "keep normalize_obs and normalize_rewards on."
+                f"between steps {record.step:,} and {step:,}.",
+                "Lower lr, or set max_grad_norm, and keep normalize_obs and normalize_rewards on.",
+                broken,
             )
         record.add(tally)
         record.cycle, record.step = cycle, step
 
-    def log(self) -> None:
-        self._publish("metrics", self.record.close_row())
+    def log(self, policy: PolicyState, ledger: Ledger) -> None:
+        self.record.evidence |= ledger.facts()
+        self._publish("metrics", self.record.close_row({"weight_norm": _norm(policy.weights)}))
 
     def report_progress(self, step: int) -> None:
         self._link.tell(replace(self._event("progress", {}), step=max(step, self.record.step)))
@@ -86,7 +95,9 @@ class Seed:
         score = record.add_evaluation(episodes)["return"]
         # On a tie the later policy wins: it has had longer to become robust.
         if passed or record.best is None or score >= record.evaluations[record.best]["return"]:
-            record.best, self.best = len(record.evaluations) - 1, policy
+            record.best, self.kept["best"] = len(record.evaluations) - 1, policy
+        if self._settings.true_metric:
+            self._keep_if_truest(policy, self._settings.true_metric)
         values = {"return": score, "best_return": record.evaluations[record.best]["return"]}
         if self._board:
             self._board.write(record.step, {"eval_return": score})
@@ -97,16 +108,19 @@ class Seed:
 
     def write_files(self, policy: PolicyState) -> None:
         self.record.write_history(self.folder)
-        self.record.write_policy(self.folder, "last", policy)
-        if self.best is not None:
-            self.record.write_policy(self.folder, "best", self.best)
+        for which, kept in {"last": policy, **self.kept}.items():
+            self.record.write_policy(self.folder, which, kept)
 
     def score(self, judge: Judge) -> Episodes:
         record = self.record
-        assert self.best is not None and record.best is not None
+        assert record.best is not None
+        best = self.kept["best"]
         count = judge.final_episodes(np.mean(record.evaluations[record.best]["lengths"]))
         with self._evaluating():
-            final = judge.score(self.best, count, self._place)
+            final = judge.score(best, count, self._place, traced=self._settings.diagnose)
+            if final.traces:
+                variance = best.scale and best.scale.numbers.variance
+                record.evidence["behaviour"] = describe_behaviour(final.traces, variance)
         for finding in judge.findings(final, count_was_chosen=bool(self._settings.final_episodes)):
             record.note(finding)
         if record.eval_seconds > max(SLOW_EVALUATION_SECONDS, 2 * record.seconds / 3):
@@ -124,6 +138,17 @@ class Seed:
     def close(self) -> None:
         if self._board:
             self._board.close()
+
+    def _keep_if_truest(self, policy: PolicyState, key: str) -> None:
+        """On a tie the earlier policy wins: what was learned since did not serve the goal."""
+        record, settings = self.record, self._settings
+        records = [MetricRecord(**check["true_metric"]) for check in record.evaluations]
+        record.evidence["true_metric_as"] = reading_of(key, settings.true_metric_as, records)
+        scores, sign = record.true_scores(), 1 if settings.true_metric_best == "high" else -1
+        now, before = scores[-1], None if record.truest is None else scores[record.truest]
+        if now is not None and (before is None or sign * now > sign * before):
+            record.truest, self.kept["true"] = len(scores) - 1, policy
+            record.evidence["truest_step"] = record.step
 
     @property
     def _place(self) -> str:
@@ -152,3 +177,8 @@ class Seed:
             steps=self._config.steps,
             values=values,
         )
+
+
+def _norm(weights: Any) -> float:
+    arrays = (np.asarray(leaf, np.float64) for leaf in jax.tree.leaves(weights))
+    return math.sqrt(sum(np.vdot(array, array) for array in arrays))

@@ -1,9 +1,11 @@
 """The settings that every run has, whatever its algorithm."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from keelrl.spaces.images import Layout
 from keelrl.store.settings import setting
+from keelrl.store.true_metric import Reading
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,11 @@ class RunSettings:
     eval_max_steps: int | None = setting(
         None, "Cap on an evaluation episode; none is the time limit, or 10,000", ge=1, le=10**9
     )
+    true_metric: str | None = setting(None, "The key in info that is the real goal")
+    true_metric_as: Reading = setting("auto", "How its values make one number for an episode")
+    true_metric_best: Literal["high", "low"] = setting("high", "Which way is better")
+    diagnose: bool = setting(True, "After training, play a random baseline and call the doctor")
+    report: bool = setting(True, "After training, write report.html")
     checkpoint_seconds: float = setting(30.0, "Time between checkpoints; 0: at every chance", ge=0)
     vmap: bool | None = setting(None, "Batch the seeds in one program; none: on an accelerator")
     threads: int = setting(1, "Compute threads for each seed", ge=1, le=1024)

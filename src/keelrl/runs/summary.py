@@ -8,12 +8,11 @@ from typing import Any
 from keelrl.errors import InputError, KeelError, unknown_name
 from keelrl.stats.intervals import describe_scores
 from keelrl.store.arrays import read_note
-from keelrl.store.files import read_json
 from keelrl.store.findings import Finding
 from keelrl.store.run_config import RunConfig
 from keelrl.store.run_folder import RunFolder
 
-POLICIES = ("best", "last")
+POLICIES = ("best", "last", "true")
 _SEED_FIELDS = (
     "seed",
     "steps",
@@ -24,17 +23,6 @@ _SEED_FIELDS = (
     "best_step",
     "ended",
 )
-
-
-def finished_result(run: RunFolder, config: RunConfig, seed: int) -> dict[str, Any] | None:
-    """None for a seed that has yet to finish, which an extension can make true again."""
-    path = run.seed(seed).result
-    result = read_json(path) if path.exists() else None
-    return (
-        None
-        if not result or (result["ended"] == "budget" and result["budget"] < config.steps)
-        else result
-    )
 
 
 def summarize(
@@ -63,6 +51,7 @@ def summarize(
             for seed, result in results.items()
         ],
         "return": describe_scores([result["return"] for result in done]),
+        **dict.fromkeys(("verdict", "random_return", "variance", "caution", "report")),
         "findings": [dataclasses.asdict(x) for x in dict.fromkeys([*failed, *findings, *noted])],
     }
 
@@ -70,7 +59,10 @@ def summarize(
 def policy_file(run: RunFolder, seed: int | None = None, which: str = "best") -> Path:
     if which not in POLICIES:
         raise unknown_name("policy", str(which), POLICIES)
-    return run.seed(choose_seed(run, seed)).policy(which)
+    path = run.seed(choose_seed(run, seed)).policy(which)
+    if which == "true" and not path.exists():
+        raise InputError(f"{run.path} has no true-metric policy. Train with --true-metric KEY.")
+    return path
 
 
 def choose_seed(run: RunFolder, seed: int | None = None) -> int:

@@ -108,7 +108,7 @@ class Training:
         found = [checkpoint for checkpoint in saved if checkpoint]
         if found:
             self._seeds = [
-                Seed(one.record, one.best, run, self._assembly, self._link) for one in found
+                Seed(one.record, one.kept, run, self._assembly, self._link) for one in found
             ]
             exact = loop.restore([one.state for one in found], [one.envs for one in found])
             for seed, is_exact in zip(self._seeds, exact, strict=True):
@@ -118,10 +118,10 @@ class Training:
             initial = self._assembly.config.init and read_policy(run.initial_policy, learner)
             # A policy that was brought along is checked before training, so it is never lost.
             records = [Record(seed, checked_cycle=-1 if initial else 0) for seed in self._numbers]
-            self._seeds = [
-                Seed(record, None, run, self._assembly, self._link) for record in records
-            ]
+            self._seeds = [Seed(record, {}, run, self._assembly, self._link) for record in records]
             loop.start(initial or None)
+            for index, seed in enumerate(self._seeds):
+                seed.begin(self._policy(index))
         self._judge.warm_up(self._policy(0))
         self._save_cost = sum(x.nbytes for x in jax.tree.leaves(loop.state)) / 1e9
         return self._seeds[0].record.cycle
@@ -132,11 +132,12 @@ class Training:
         tallies = self._loop.advance(cycle, count)
         cycle += count
         self._tick()
-        for seed, tally in zip(self._seeds, tallies, strict=True):
+        for index, (seed, tally) in enumerate(zip(self._seeds, tallies, strict=True)):
             if not seed.finished:
                 seed.advance(tally, cycle, cycle * self._cadence.steps)
                 if cycle == next_row:
-                    seed.log()
+                    learner = self._loop.state.learner
+                    seed.log(*self._loop.axis.pick((learner.policy, learner.ledger), index))
         return cycle
 
     def _judge_where_due(self, cycle: int) -> None:
@@ -207,7 +208,7 @@ class Training:
             for habit in loop.envs[index].habits():
                 seed.record.note(Finding("old-interface", "warning", *habit))
         state = loop.axis.pick(loop.state, index)
-        checkpoint = Checkpoint(seed.record, state, loop.snapshot_envs(index), seed.best)
+        checkpoint = Checkpoint(seed.record, state, loop.snapshot_envs(index), seed.kept)
         write_checkpoint(seed.folder, checkpoint, self._cadence)
         seed.write_files(state.learner.policy)
         seed.record.checkpoint_seconds += self._tick() - began

@@ -1,36 +1,53 @@
 """How much a handful of scores can tell."""
 
-from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
+
+from keelrl.stats.scores import as_scores
+
+Interval = tuple[float, float]
+Z95 = 1.959963984540054
 
 
-def t_interval(scores: Sequence[float]) -> tuple[float, float] | None:
+@dataclass(frozen=True, kw_only=True)
+class Estimate:
+    value: float
+    ci95: Interval | None
+
+
+def t95(degrees: float) -> float:
+    from scipy.special import stdtrit  # scipy.stats takes over a second to import
+
+    return float(stdtrit(degrees, 0.975))
+
+
+def t_interval(scores: ArrayLike) -> Interval | None:
     """Student's 95% interval for the mean. One score has none.
 
     Not a bootstrap: over five seeds, its percentile interval covers only about 84% of the time.
     """
-    if len(scores) < 2:
+    values = as_scores(scores)
+    if len(values) < 2:
         return None
-    from scipy.special import stdtrit  # scipy.stats takes over a second to import
-
-    mean = np.mean(scores)
-    reach = stdtrit(len(scores) - 1, 0.975) * np.std(scores, ddof=1) / np.sqrt(len(scores))
-    return float(mean - reach), float(mean + reach)
+    reach = t95(len(values) - 1) * values.std(ddof=1) / np.sqrt(len(values))
+    return float(values.mean() - reach), float(values.mean() + reach)
 
 
-def describe_scores(scores: Sequence[float]) -> dict[str, Any]:
-    if not len(scores):
+def describe_scores(scores: ArrayLike) -> dict[str, Any]:
+    values = as_scores(scores)
+    if not len(values):
         return dict.fromkeys(("mean", "ci95", "sd", "median", "quartiles", "best", "worst"))
-    interval = t_interval(scores)
-    low, median, high = np.quantile(scores, [0.25, 0.5, 0.75]).tolist()
+    interval = t_interval(values)
+    low, median, high = np.quantile(values, [0.25, 0.5, 0.75]).tolist()
     return {
-        "mean": float(np.mean(scores)),
+        "mean": float(values.mean()),
         "ci95": interval and list(interval),
-        "sd": interval and float(np.std(scores, ddof=1)),
+        "sd": interval and float(values.std(ddof=1)),
         "median": median,
         "quartiles": [low, high],
-        "best": float(max(scores)),
-        "worst": float(min(scores)),
+        "best": float(values.max()),
+        "worst": float(values.min()),
     }

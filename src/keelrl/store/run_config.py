@@ -21,6 +21,9 @@ class RunConfig:
     seeds: list[int]
     stop_at: float | None
     settings: dict[str, Any]  # every one of them, defaults included
+    usual: dict[str, Any]  # for each that the user changed, and for steps: what it would have been
+    eval_env: str | None  # what another environment for evaluation is called
+    threshold: float | None  # the return at which the environment's makers call it solved
     init: str | None  # the run whose policy this one started from
     recipe: str | None
     loop: Literal["twin", "compiled", "host"]

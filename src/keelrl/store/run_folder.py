@@ -33,6 +33,14 @@ class SeedFolder:
         return self.path / "result.json"
 
     @property
+    def evidence(self) -> Path:
+        return self.path / "evidence.json"
+
+    @property
+    def failure(self) -> Path:
+        return self.path / "failure.json"
+
+    @property
     def checkpoints(self) -> tuple[Path, Path]:
         """The latest, and the one before it."""
         return self.path / "checkpoint.safetensors", self.path / "checkpoint-before.safetensors"
@@ -52,6 +60,14 @@ class RunFolder:
     @property
     def summary(self) -> Path:
         return self.path / "summary.json"
+
+    @property
+    def probe(self) -> Path:
+        return self.path / "probe.json"
+
+    @property
+    def report(self) -> Path:
+        return self.path / "report.html"
 
     @property
     def initial_policy(self) -> Path:
@@ -80,6 +96,18 @@ class RunFolder:
         except ValidationError as error:
             first = error.errors()[0]
             raise damaged(self.config, f"{first['loc'][0]}: {first['msg']}") from None
+
+    def finished_result(self, config: RunConfig, seed: int) -> dict[str, Any] | None:
+        """None for a seed that has yet to finish, which an extension can make true again."""
+        path = self.seed(seed).result
+        if not path.exists():
+            return None
+        result = read_json(path)
+        try:
+            extended = result["ended"] == "budget" and result["budget"] < config.steps
+        except (KeyError, TypeError) as error:
+            raise damaged(path, repr(error)) from None
+        return None if extended else result
 
     def require_unused(self) -> None:
         if self.config.exists():

@@ -1,0 +1,55 @@
+"""The tasks that faults are put into. The doctor's thresholds were set on TUNING alone."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from benchmarks.doctor.worlds import MAZE, Grid, Puck, Shop, Thermostat
+
+_LONG_EPISODES = {"eval_episodes": 5, "final_episodes": 20}
+Maze = partial(Grid, plan=MAZE, prize=10.0, wage=-0.1, limit=120)
+
+
+@dataclass(frozen=True)
+class Subject:
+    env: str | Callable[..., Any]
+    algo: str
+    steps: int | None  # None is the recipe's
+    mark: float  # a healthy run reaches it; the doctor is not told
+    settings: dict[str, Any] = field(default_factory=dict)
+
+
+TUNING = {
+    "cartpole-ppo": Subject("CartPole-v1", "ppo", None, 450),
+    "cartpole-dqn": Subject("CartPole-v1", "dqn", None, 450),
+    "pendulum-sac": Subject("Pendulum-v1", "sac", None, -250),
+    "room-ppo": Subject(Grid, "ppo", 40_000, 0.8),
+    "room-dqn": Subject(Grid, "dqn", 20_000, 0.8),
+    "puck-ppo": Subject(Puck, "ppo", 50_000, 0.8),
+    "puck-sac": Subject(Puck, "sac", 6_000, 0.8),
+    "lake-ppo": Subject("FrozenLake-v1", "ppo", 100_000, 0.6),
+}
+HELD_OUT = {
+    "acrobot-ppo": Subject("Acrobot-v1", "ppo", None, -100),
+    "acrobot-dqn": Subject("Acrobot-v1", "dqn", 60_000, -100),
+    "car-dqn": Subject("MountainCar-v0", "dqn", None, -130),
+    "pole-ppo": Subject("InvertedPendulum-v5", "ppo", 60_000, 900, _LONG_EPISODES),
+    "pole-sac": Subject("InvertedPendulum-v5", "sac", None, 900, _LONG_EPISODES),
+    "maze-ppo": Subject(Maze, "ppo", 60_000, 7.5),
+    "maze-dqn": Subject(Maze, "dqn", 30_000, 7.5),
+    "heat-ppo": Subject(Thermostat, "ppo", 80_000, -40),
+    "heat-sac": Subject(Thermostat, "sac", 6_000, -40),
+    "shop-ppo": Subject(Shop, "ppo", 60_000, 4000),
+    "shop-dqn": Subject(Shop, "dqn", 30_000, 4000),
+    "blackjack-ppo": Subject("Blackjack-v1", "ppo", 50_000, -0.1, {"final_episodes": 2000}),
+}
+GROUPS = {"tuning": TUNING, "held-out": HELD_OUT}
+# Healthy runs have each of these in turn, since users change settings harmlessly too.
+HARMLESS_CHANGES: tuple[dict[str, Any], ...] = (
+    {},
+    {},
+    {"lr": 1e-3},
+    {"hidden": [48, 48], "gamma": 0.97},
+    {"batch_size": 128, "max_grad_norm": 2.0},
+)

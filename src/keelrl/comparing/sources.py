@@ -1,0 +1,99 @@
+"""From what the user named to candidates: a run, a folder of runs, or a table."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from keelrl.comparing.candidate import NO_TASK, Candidate
+from keelrl.comparing.score_tables import read_score_table
+from keelrl.errors import InputError
+from keelrl.store.findings import Finding
+from keelrl.store.history import RunHistory, read_history
+from keelrl.store.run_folder import RunFolder
+from keelrl.tables.table import label_key
+from keelrl.wording import listed
+
+MAX_CANDIDATES = 50
+
+
+def read_candidates(names: Sequence[str]) -> list[Candidate]:
+    candidates: list[Candidate] = []
+    for name in names:
+        path = Path(name).expanduser()
+        if not path.exists():
+            raise InputError(f"{name} does not exist. Give a run folder, or a CSV or JSON file.")
+        candidates += [_from_runs(name, path)] if path.is_dir() else read_score_table(name, path)
+        if len(candidates) > MAX_CANDIDATES:
+            raise InputError(f"At most {MAX_CANDIDATES} candidates can be compared at once.")
+    return candidates
+
+
+def _from_runs(name: str, path: Path) -> Candidate:
+    """In a folder of runs, each environment is a task."""
+    inner = [] if RunFolder(path).config.exists() else sorted(path.glob("*/config.json"))
+    runs = [read_history(RunFolder(folder)) for folder in [x.parent for x in inner] or [path]]
+    scores: dict[str, dict[str, float]] = {}
+    for run in runs:
+        own = scores.setdefault(run.config.env, {})
+        if repeated := [seed for seed in run.results if str(seed) in own]:
+            raise InputError(
+                f"{name} holds several runs of {run.config.env} with seed {repeated[0]}. A folder "
+                "of runs is one candidate: to compare the runs in it, name each of them."
+            )
+        own |= {str(seed): result.mean for seed, result in run.results.items()}
+    curves = {str(x.seed): x.evaluation_curve for run in runs for x in run.seeds if x.result}
+    notes = [note for run in runs for note in _unfinished(run)]
+    scores = {task: own for task, own in scores.items() if own}
+    return Candidate(name, scores, curves if len(scores) == 1 else {}, runs, notes)
+
+
+def _unfinished(run: RunHistory) -> list[Finding]:
+    missing = [seed for seed in run.config.seeds if seed not in run.results]
+    message = (
+        f"{run.path}: {len(missing)} of {len(run.seeds)} seeds have no score ({listed(missing)}). "
+        "If they failed, the rest flatter it."
+    )
+    advice = "Finish them with `keelrl resume`."
+    return [Finding("unfinished-seeds", "warning", message, advice)] if missing else []
+
+
+def on_common_tasks(candidates: Sequence[Candidate]) -> tuple[list[Candidate], list[Finding]]:
+    for candidate in candidates:
+        if not candidate.scores:
+            raise InputError(f"{candidate.name} has no finished seed. Use `keelrl resume` first.")
+    if all(len(candidate.scores) == 1 for candidate in candidates):
+        return list(candidates), []
+    folded = [{label_key(task): own for task, own in x.scores.items()} for x in candidates]
+    tasks = list({label_key(task): task for x in candidates[::-1] for task in x.scores}.values())
+    common = sorted(task for task in tasks if all(label_key(task) in own for own in folded))
+    if not common:
+        own_tasks = "; ".join(
+            f"{x.name} has {'no task column' if NO_TASK in x.scores else listed(x.scores)}"
+            for x in candidates
+        )
+        raise InputError(f"The candidates have no task in common: {own_tasks}. Name them alike.")
+    left_out = sorted(set(tasks) - set(common))
+    message = f"Not every candidate has {listed(left_out)}, so those tasks were left out."
+    finding = Finding("not-comparable", "warning", message, "Run every candidate on every task.")
+    return [
+        replace(candidate, scores={task: own[label_key(task)] for task in common})
+        for candidate, own in zip(candidates, folded, strict=True)
+    ], [finding] * bool(left_out)
+
+
+def normalized(candidates: Sequence[Candidate]) -> list[Candidate]:
+    """On each task, the lowest score of any seed becomes 0 and the highest 1."""
+    ranges = {}
+    for task in candidates[0].scores:
+        scores = [score for candidate in candidates for score in candidate.by_task[task]]
+        ranges[task] = min(scores), (max(scores) - min(scores)) or 1.0
+    return [
+        replace(
+            candidate,
+            scores={
+                task: {seed: (x - low) / width for seed, x in candidate.scores[task].items()}
+                for task, (low, width) in ranges.items()
+            },
+        )
+        for candidate in candidates
+    ]

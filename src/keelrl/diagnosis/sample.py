@@ -1,0 +1,28 @@
+"""A mean with its standard error: the doctor's way of telling a change from noise."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+CLEAR = 2.5  # standard errors
+
+
+class Sample(NamedTuple):
+    """With no values, all is NaN, and so every comparison is false."""
+
+    mean: float
+    sd: float
+    error: float
+
+    @classmethod
+    def of(cls, values: Sequence[float] | np.ndarray) -> "Sample":
+        if not len(values):
+            return cls(math.nan, math.nan, math.nan)
+        sd = float(np.std(values, ddof=1)) if len(values) > 1 else 0.0
+        return cls(float(np.mean(values)), sd, sd / math.sqrt(len(values)))
+
+    def clearly_above(self, other: "Sample", by: float = 0.0) -> bool:
+        noise = CLEAR * math.hypot(self.error, other.error)
+        return self.mean - other.mean > max(noise, by, 1e-9 * abs(other.mean))

@@ -1,0 +1,36 @@
+"""A run's outcome in one sentence."""
+
+from collections.abc import Sequence
+
+from keelrl.diagnosis.case import Case, Cohort
+from keelrl.store.findings import Finding
+from keelrl.store.history import RunHistory
+from keelrl.wording import counted, rough
+
+
+def verdict_on(run: RunHistory, findings: Sequence[Finding]) -> str:
+    cohort, faults = Cohort(run), sum(finding.severity != "note" for finding in findings)
+    cases = [Case(cohort, seed) for seed in run.seeds if seed.result]
+    count = f"{counted(faults, 'finding')} to look into" if faults else "no faults found"
+    if not cases:
+        return f"No seed has finished; {count}."
+    learned = sum(case.beats_random or case.solved for case in cases)
+    if not cohort.played_randomly:
+        baseline = f"its first training episodes ({rough(cohort.random.mean)})"
+    else:
+        baseline = f"random play ({rough(cohort.random.mean)})"
+    if not cohort.random.sd >= 0:
+        outcome = "No training episode ended, so there is no baseline"
+    elif all(case.solved for case in cases) and run.config.threshold is not None:
+        marked = any(case.score.mean < run.config.threshold for case in cases)
+        outcome = "It passed the mark" if marked else "It solved the task"
+    elif learned == len(cases):
+        outcome = f"It beats {baseline}"
+    elif learned:
+        outcome = f"{learned} of {len(cases)} seeds beat {baseline}"
+    else:
+        outcome = f"It does not beat {baseline}"
+    unfinished = len(run.seeds) - len(cases)
+    return f"{outcome}; {count}." + f" {counted(unfinished, 'seed')} did not finish." * bool(
+        unfinished
+    )

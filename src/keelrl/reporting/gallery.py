@@ -1,0 +1,155 @@
+"""Which plots a report holds, and what each one is called."""
+
+import re
+from collections.abc import Mapping, Sequence
+from functools import partial
+from itertools import cycle
+from pathlib import PurePath
+from typing import Any
+
+from keelrl.comparing.candidate import Candidate
+from keelrl.reporting import distributions
+from keelrl.reporting.canvas import COLOURS, INK, Plot, label
+from keelrl.reporting.curves import Lines, draw_curves, shared_limits
+from keelrl.store.history import Curve
+
+MOST_SIGNALS = 20
+MOST_STRIPS = 20
+SIGNALS = {
+    "q": ("Q", "The critic's forecast. It should settle near the discounted return really earned."),
+    "value": ("Value", "The critic's forecast. It should follow the discounted return earned."),
+    "explained_variance": ("Explained variance", "How much of the returns the critic foresees."),
+    "td_error": ("TD error", "The mean distance between the critic and its target."),
+    "entropy": ("Entropy", "How random the policy is. It should fall slowly."),
+    "temperature": ("Temperature", "The weight of entropy against reward."),
+    "epsilon": ("ε", "The share of actions taken at random."),
+    "kl": ("KL per update", "How far each update moves the policy. About 0.01 is usual."),
+    "kl_penalty": ("KL penalty", "The weight that keeps the KL near its target."),
+    "clip_fraction": ("Clip fraction", "The share of samples whose ratio was clipped."),
+    "action_saturation": ("Saturated actions", "The share of action values at a bound."),
+    "gradient_norm": ("Gradient norm", "Before clipping."),
+    "weight_norm": ("Weight norm", "The size of the policy's weights."),
+    "episode_length": ("Episode length", "In training."),
+    "terminated_share": ("Episodes that terminate", "The rest ran into a time limit."),
+}
+_NOT_PLOTTED = {"seconds", "episodes", "reward", "target", "earned", "entropy_bonus"}
+_NOT_PLOTTED |= {"actor_gradient_norm", "train_return", "eval_return", "true_metric"}
+
+
+class Gallery:
+    def __init__(
+        self, candidates: Sequence[Candidate], findings: Sequence[Mapping[str, Any]]
+    ) -> None:
+        """`findings` are the ones to mark."""
+        self._candidates, self._findings = candidates, findings
+        self._alone = len(candidates) == 1
+        self.colours = [colour for colour, _ in zip(cycle(COLOURS), candidates)]
+        names = [PurePath(candidate.name).name for candidate in candidates]
+        names = names if len(set(names)) == len(names) else [x.name for x in candidates]
+        self._names = names
+        self._labels = [label(name, max(40 // min(len(names), 4), 11)) for name in names]
+        self._runs = [run for candidate in candidates for run in candidate.runs]
+
+    def learning(self) -> list[Plot]:
+        if any(len(candidate.scores) > 1 for candidate in self._candidates):
+            return []
+        groups = [self._lines(signal) for signal in ("eval_return", "train_return")]
+        levels = self._levels()
+        values = [
+            x for own in groups for lines in own for curve in lines.curves for x in curve.values
+        ]
+        limits = shared_limits([*values, *levels.values()] or [0])
+        plot = partial(self._curves, levels=levels if self._alone else {}, limits=limits)
+        metric = next((run.config.settings.get("true_metric") for run in self._runs), None)
+        return [
+            *plot("eval_return", "Evaluation return", "Deterministic actions, on fixed episodes."),
+            *plot("train_return", "Training return", "With exploration, so it usually lags."),
+            *self._curves("true_metric", f"True metric: {metric}", "It should follow the return."),
+        ]
+
+    def final(self, comparison: Mapping[str, Any] | None) -> list[Plot]:
+        if comparison is None:
+            results = list(self._runs[0].results.items())[:MOST_STRIPS]
+            returns = {seed: result.returns for seed, result in results}
+            draw = partial(distributions.draw_episodes, returns=returns, colour=self.colours[0])
+            caption = "Each seed's best policy, on fresh episodes. A dot is an episode."
+            return [Plot("final-returns", "Final returns", caption, draw)] * bool(returns)
+        described, colours = comparison["candidates"], self.colours
+        scores = {
+            name: [score for own in candidate.by_task.values() for score in own]
+            for name, candidate in zip(self._names, self._candidates, strict=True)
+        }
+        draw = partial(
+            distributions.draw_seeds, scores=scores, described=described, colours=colours
+        )
+        centre = "interquartile mean" if comparison["tasks"] else "mean"
+        caption = f"A dot is a seed, and a diamond the {centre}."
+        plots = [Plot("final-returns", "Final scores", caption, draw)]
+        if comparison["tasks"]:
+            draw = partial(
+                distributions.draw_profiles,
+                described=described,
+                names=self._labels,
+                colours=colours,
+            )
+            caption = "The share of seeds above each score, over all tasks, with 95% bands."
+            plots.append(Plot("profiles", "Performance profiles", caption, draw))
+        return plots
+
+    def signals(self) -> list[Plot]:
+        """Those that hold a finding's evidence come first."""
+        if any(len(candidate.scores) > 1 for candidate in self._candidates):
+            return []
+        logged = dict.fromkeys(x for run in self._runs for seed in run.seeds for x in seed.signals)
+        marked = [finding.get("signal") for finding in self._findings]
+        names = [x for x in dict.fromkeys([*marked, *SIGNALS, *logged]) if x in logged]
+        return [
+            plot
+            for name in [x for x in names if x not in _NOT_PLOTTED][:MOST_SIGNALS]
+            if name in marked or self._varies(name)
+            for plot in self._curves(name, *SIGNALS.get(name, (label(name, 40), "")))
+        ]
+
+    def _curves(self, signal: str, title: str, caption: str, **options: Any) -> list[Plot]:
+        groups = self._lines(signal)
+        if groups and self._alone and signal in ("q", "value"):
+            earned = self._lines("earned")
+            groups += [Lines("really earned", INK, x.curves, dashed=True) for x in earned]
+        findings = [x for x in self._findings if x.get("signal") == signal]
+        if signal == "explained_variance":  # it plunges where the returns hardly vary
+            options["limits"] = (-1.05, 1.05)
+        draw = partial(draw_curves, groups=groups, findings=findings, **options)
+        return [Plot(anchor(signal), title, caption, draw)] * bool(groups)
+
+    def _lines(self, signal: str) -> list[Lines]:
+        groups = []
+        for candidate, name, colour in zip(
+            self._candidates, self._labels, self.colours, strict=True
+        ):
+            curves = [curve for curve in _curves_of(candidate, signal) if len(curve.steps)]
+            if self._alone:
+                name = f"median of {len(curves)} seeds" if len(curves) > 1 else "one seed"
+            groups += [Lines(name, colour, curves)] * bool(curves)
+        return groups
+
+    def _varies(self, signal: str) -> bool:
+        curves = [curve for lines in self._lines(signal) for curve in lines.curves]
+        return len({value for curve in curves for value in curve.values}) > 1
+
+    def _levels(self) -> dict[str, float]:
+        if not self._runs:
+            return {}
+        random, threshold = self._runs[0].probe.returns, self._runs[0].config.threshold
+        levels = {"random play": sum(random) / len(random) if random else None, "solved": threshold}
+        return {name: level for name, level in levels.items() if level is not None}
+
+
+def anchor(signal: str) -> str:
+    return re.sub(r"[^a-z0-9]+", "-", signal.lower()).strip("-")[:60] or "signal"
+
+
+def _curves_of(candidate: Candidate, signal: str) -> list[Curve]:
+    seeds = [seed for run in candidate.runs for seed in run.seeds]
+    if signal != "eval_return":
+        return [seed.curve(signal) for seed in seeds]
+    return [seed.evaluation_curve for seed in seeds] or list(candidate.curves.values())

@@ -1,0 +1,83 @@
+"""The report: one HTML file with no script, which loads nothing from anywhere."""
+
+import base64
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from keelrl import wording
+from keelrl.comparing.candidate import Candidate
+from keelrl.reporting.canvas import Plot, render
+from keelrl.reporting.command import command_for, missing_from_command
+from keelrl.reporting.gallery import Gallery, anchor
+from keelrl.stats import describe_scores
+from keelrl.version import __version__
+
+MADE_BY = '<meta name="generator" content="keelrl'
+
+# What advice asks the reader to type: a command in backticks, or flags.
+_CODE = re.compile(r"(`[^`\n]+`|--set \S*[^\s.,]|--steps \d+)")
+
+
+@dataclass(frozen=True)
+class Report:
+    html: str
+    plots: list[Plot]
+
+
+def run_report(candidate: Candidate, assessment: Mapping[str, Any]) -> Report:
+    (run,) = candidate.runs
+    gallery = Gallery([candidate], assessment["findings"])
+    scores = describe_scores([result.mean for result in run.results.values()])
+    return _report("run.html", gallery, None, run=run, scores=scores, assessment=assessment)
+
+
+def comparison_report(
+    candidates: Sequence[Candidate],
+    comparison: Mapping[str, Any],
+    assessments: Mapping[str, Mapping[str, Any]],
+) -> Report:
+    """`assessments` has one for each run, under its path."""
+    gallery = Gallery(candidates, [])
+    return _report(
+        "comparison.html", gallery, comparison, candidates=candidates, assessments=assessments
+    )
+
+
+def _report(
+    template: str, gallery: Gallery, comparison: Mapping[str, Any] | None, **values: Any
+) -> Report:
+    results, signals = [*gallery.learning(), *gallery.final(comparison)], gallery.signals()
+    templates = Environment(
+        loader=PackageLoader("keelrl.reporting"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    for helper in (wording.number, wording.span, wording.counted, wording.listed, wording.typed):
+        templates.filters[helper.__name__] = helper
+    templates.filters |= {
+        "anchor": anchor,
+        "with_code": _CODE.split,
+        "picture": _picture,
+        "command": command_for,
+        "missing": missing_from_command,
+        "grouped": lambda count: "-" if count is None else f"{count:,}",
+    }
+    html = templates.get_template(template).render(
+        results=results,
+        signals=signals,
+        colours=gallery.colours,
+        comparison=comparison,
+        version=__version__,
+        **values,
+    )
+    return Report(html.encode(errors="replace").decode(), [*results, *signals])
+
+
+def _picture(plot: Plot) -> str:
+    return f"data:image/svg+xml;base64,{base64.b64encode(render(plot, 'svg')).decode()}"

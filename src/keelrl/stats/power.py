@@ -1,0 +1,40 @@
+"""How many seeds it takes to see a difference."""
+
+import math
+
+from keelrl.errors import InputError
+
+MOST_SEEDS = 10**12
+
+
+def seeds_needed(
+    *, sd: float, difference: float, paired: bool = False, power: float = 0.8, level: float = 0.05
+) -> int:
+    """Seeds per group for a two-sided t test; or pairs, with the `sd` of their differences."""
+    from scipy.special import nctdtr, ndtri, stdtrit
+
+    _require("sd", sd, 0 <= _number(sd) < math.inf, "at least 0")
+    _require("difference", difference, 0 < abs(_number(difference)) < math.inf, "other than 0")
+    _require("level", level, 1e-9 <= _number(level) <= 0.5, "up to 0.5, such as 0.05")
+    _require("power", power, 0.5 <= _number(power) <= 0.9999, "from 0.5 to 0.9999, such as 0.8")
+    groups, noise = 1 if paired else 2, sd / abs(difference)
+    if noise > math.sqrt(MOST_SEEDS):
+        raise InputError(f"The sd is {noise:.3g} times the difference: no study could see that.")
+    # A known deviation would need fewer seeds, so the search starts just below that number.
+    seeds = max(math.floor(groups * (noise * (ndtri(1 - level / 2) + ndtri(power))) ** 2), 2)
+    while noise > 1e-4 and seeds < 1e6:
+        degrees = groups * (seeds - 1)
+        missed = nctdtr(degrees, math.sqrt(seeds / groups) / noise, stdtrit(degrees, 1 - level / 2))
+        if not missed > 1 - power:
+            break
+        seeds += 1
+    return seeds
+
+
+def _number(value: object) -> float:
+    return float(value) if hasattr(value, "__float__") else math.nan
+
+
+def _require(name: str, value: object, fits: bool, wanted: str) -> None:
+    if not fits:
+        raise InputError(f"{name} must be a number {wanted}, not {value!r}.")

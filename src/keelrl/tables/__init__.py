@@ -1,0 +1,1 @@
+"""Tables as people save them: CSV in any dialect, and JSON. Imports no JAX."""

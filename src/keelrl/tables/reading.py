@@ -1,0 +1,26 @@
+"""Opens a table, whatever its form. The content decides that, not the file's name."""
+
+import re
+from collections.abc import Collection
+from pathlib import Path
+
+from keelrl.errors import InputError
+from keelrl.store.text import read_text
+from keelrl.tables.delimited import read_delimited
+from keelrl.tables.json_tables import read_json_table
+from keelrl.tables.table import Table
+
+
+def read_table(path: Path, expected: Collection[str], what: str, most_megabytes: int) -> Table:
+    """`expected` holds the names of columns by which the header can be told from a title."""
+    if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".parquet", ".npz", ".npy"):
+        raise InputError(f"{path} cannot be read as {what}. Save it as CSV or JSON.")
+    text = read_text(path, what, most_megabytes)
+    text = re.sub(r"(?m)^```\w*$", "", text)  # the fences around a table that was pasted
+    is_json = re.match(r'\s*(\{\s*["}]|\[\s*[{\[\]\d"-])', text) or (
+        text.strip() and path.suffix.lower() in (".json", ".jsonl")
+    )
+    table = (read_json_table if is_json else read_delimited)(path, text, expected)
+    if not table.rows:
+        raise InputError(f"{path} has no rows. It needs a header, and then one row per score.")
+    return table

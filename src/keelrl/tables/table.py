@@ -1,0 +1,58 @@
+"""A table's cells, each with the place that it came from."""
+
+import re
+import unicodedata
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from keelrl.errors import InputError, nearest
+
+
+def label_key(text: str) -> str:
+    """What two spellings of one name have in common."""
+    return unicodedata.normalize("NFKC", text).casefold().rstrip(".")
+
+
+def column_name(text: object) -> str:
+    """ "Mean Return" and "mean_return" are the same column."""
+    return re.sub(r"[\W_]+", "_", label_key(str(text))).strip("_")
+
+
+@dataclass(frozen=True)
+class Table:
+    path: Path
+    columns: list[str]  # as `column_name` gives them
+    rows: list[list[Any]]  # text, or JSON's values; None where a row has none
+    places: list[str]  # for each row, such as "line 7"
+    delimiter: str | None = None
+
+    def find(self, names: Collection[str]) -> str | None:
+        """The first of `names` that is a column."""
+        found = next((name for name in names if name in self.columns), None)
+        if found and self.columns.count(found) > 1:
+            raise InputError(f"{self.path} has two columns called {found!r}. Keep one.")
+        return found
+
+    def find_filled(self, names: Collection[str]) -> str | None:
+        """For a column that may be left out, and so may also be left empty."""
+        found = self.find(names)
+        return found if found and any(x not in (None, "") for x in self.cells(found)) else None
+
+    def require(self, names: Collection[str]) -> str:
+        if found := self.find(names):
+            return found
+        wanted, present = next(iter(names)), [name for name in self.columns if name]
+        guess = nearest(wanted, present)
+        raise InputError(
+            f"{self.path} has no column {wanted!r}; it has {', '.join(present[:20]) or 'none'}. "
+            + (f"If {guess!r} is the one, rename it." if guess else "Add it, or rename one.")
+        )
+
+    def cells(self, column: str) -> list[Any]:
+        index = self.columns.index(column)
+        return [row[index] if index < len(row) else None for row in self.rows]
+
+    def refusal(self, row: int, problem: str) -> InputError:
+        return InputError(f"{self.path}, {self.places[row]}: {problem}")

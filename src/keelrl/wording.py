@@ -1,0 +1,53 @@
+"""Numbers and lists as they read in a sentence."""
+
+import math
+import shlex
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+
+def number(value: float | None, digits: int = 4) -> str:
+    """That many significant digits, or as near as plain notation comes."""
+    if value is None or math.isnan(value):
+        return "-"
+    if value and not 1e-4 <= abs(value) < 1e12:
+        return f"{value:.{digits - 1}e}"
+    if not value:
+        return "0"
+    return f"{value:,.{max(digits - 1 - math.floor(math.log10(abs(value))), 0)}f}"
+
+
+def rough(value: float | None) -> str:
+    text = number(value, 3)
+    return text.rstrip("0").rstrip(".") if "." in text and "e" not in text else text
+
+
+def span(interval: Iterable[float]) -> str:
+    return "{} to {}".format(*map(number, interval))
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def listed(items: Iterable[Any], most: int = 6) -> str:
+    names = [str(item) for item in items]
+    if len(names) > most:
+        names[most - 1 :] = [f"{len(names) - most + 1} more"]
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+
+
+def typed(value: Any) -> str:
+    """A setting's value as it would be typed after --set."""
+    if isinstance(value, list | tuple):
+        nested = any(isinstance(item, list | tuple) for item in value)
+        items = [f"[{typed(item)}]" if nested else typed(item) for item in value]
+        return f"[{','.join(items)}]" if nested or not items else ",".join(items)
+    return value if isinstance(value, str) else str(value).lower()
+
+
+def as_flags(settings: Mapping[str, Any]) -> str:
+    return " ".join(
+        f"--steps {value}" if name == "steps" else f"--set {shlex.quote(f'{name}={typed(value)}')}"
+        for name, value in settings.items()
+    )

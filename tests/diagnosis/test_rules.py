@@ -1,0 +1,110 @@
+import re
+
+import numpy as np
+import pytest
+
+from keelrl.diagnosis.case import Case, Cohort
+from keelrl.diagnosis.doctor import diagnose
+from keelrl.diagnosis.rule import RULES
+from keelrl.diagnosis.rules.values import value_bounds
+from tests.diagnosis.histories import FLAT, LEARNS, TIME, history, seed_history
+from tests.helpers import ROOT
+
+FAILS = {"returns": FLAT}
+GOAL = {"ending_rewards": (5, 5)}
+WATCHED = {"true_metric": "goal"}
+RISING = 10 + 80 * TIME
+PILE = {"longest": {"steps": 100, "episodes": 900, "terminated": 900}}
+FAULTY = {
+    "actions-change-nothing": history("ppo", found=["actions-change-nothing"], **FAILS),
+    "no-reward": history("ppo", evidence={"ongoing_rewards": (0, 0)}, **FAILS),
+    "constant-features": history("ppo", found=["constant-features"], **FAILS),
+    "time-limit-as-termination": history("ppo", evidence=PILE),
+    "odd-scale": history("ppo", found=["odd-scale"], settings={"normalize_obs": False}),
+    "true-metric-missing": history("ppo", settings=WATCHED),
+    "reward-hacking": history("ppo", settings=WATCHED, returns=RISING, true=1 - abs(TIME - 0.2)),
+    "no-updates": history("dqn", settings={"learning_starts": 10**6}, **FAILS),
+    "updates-too-large": history("ppo", kl=0.9),
+    "updates-too-small": history("dqn", settings={"lr": 1e-7}, weight_norm=10.001, **FAILS),
+    "short-horizon": history("ppo", settings={"gamma": 0.5}, value=1),
+    "replay-too-small": history("dqn", settings={"buffer_size": 50}),
+    "entropy-above-bound": history("sac", entropy=0.9),
+    "runaway-temperature": history("sac", temperature=np.exp(9 * TIME)),
+    "q-out-of-bounds": history("dqn", q=900 * TIME),
+    "q-overestimated": history("dqn", q=90, **FAILS),
+    "q-stuck-at-zero": history("dqn", q=0.1, **FAILS),
+    "critic-explains-nothing": history("ppo", explained_variance=0.01, **FAILS),
+    "entropy-collapsed": history("ppo", entropy=0.69 * (TIME < 0.1), **FAILS),
+    "entropy-off-target": history("sac", entropy=0.6, **FAILS),
+    "exploration-ended-early": history("dqn", epsilon=0.01, **FAILS),
+    "exploration-never-ends": history("dqn", epsilon=0.9, settings={"epsilon_end": 0.9}),
+    "saturated-actions": history("sac", action_saturation=0.99, **FAILS),
+    "getting-worse": history("ppo", returns=20 - LEARNS, value=1),
+    "looping": history("ppo", evidence=GOAL, behaviour={"revisits": 0.9, "revisit_reward": 1}),
+    "idling": history("ppo", evidence=GOAL, behaviour={"revisits": 0.9, "parked": 0.9}),
+    "training-only-gain": history("ppo", checked=FLAT),
+    "forgot": history("dqn", returns=np.where(TIME < 0.7, LEARNS, 10), q=10),
+    "seeds-split": history(
+        "ppo", seeds=[seed_history("ppo", i, x) for i, x in enumerate([LEARNS, LEARNS, FLAT])]
+    ),
+    "still-improving": history("ppo", returns=RISING),
+    "no-better-than-random": history("ppo", **FAILS),
+    "stalled": history("ppo", threshold=500),
+}
+HEALTHY = {
+    **{algo: history(algo) for algo in ("ppo", "dqn", "sac")},
+    "ε-greedy lags its greedy policy": history("dqn", returns=RISING - 5, checked=90 + 0 * TIME),
+    "one bad evaluation": history("dqn", checked=np.where(TIME < 0.99, LEARNS, 10)),
+    "flat out is best": history("sac", action_saturation=1.0),
+    "sure once it has learned": history("ppo", entropy=0.69 * (TIME < 0.2)),
+    "a deadline in the observation": history("ppo", evidence=PILE, behaviour={"shows_time": True}),
+    "standing still is the task": history("ppo", behaviour={"parked": 0.9, "revisits": 0.9}),
+    "the goal follows the reward": history("ppo", settings=WATCHED, true=LEARNS / 90),
+    "less is better": history("ppo", settings=WATCHED | {"true_metric_best": "low"}, true=-LEARNS),
+    "one seed in five dips": history(
+        "ppo", seeds=[seed_history("ppo", seed, kl=0.9 if seed == 3 else 0.01) for seed in range(5)]
+    ),
+}
+
+
+@pytest.mark.parametrize("code", [rule.code for rule in RULES])
+def test_each_rule_names_its_fault_first(code):
+    first = diagnose(FAULTY[code])[0]
+    assert first.code == code and first.severity != "note" and first.advice
+
+
+@pytest.mark.parametrize("name", HEALTHY)
+def test_normal_things_raise_no_alarm(name):
+    assert diagnose(HEALTHY[name]) == []
+
+
+def test_the_advice_takes_back_the_setting_to_blame_and_otherwise_guesses():
+    blamed, *_ = diagnose(history("ppo", kl=0.9, settings={"epochs": 80, "lr": 1e-4}))
+    assert blamed.change == {"epochs": 8} and "epochs=80" in blamed.advice
+    assert diagnose(FAULTY["updates-too-large"])[0].advice == "Try --set lr=0.00067."
+
+
+def test_reward_hacking_names_the_checkpoint_at_the_turn():
+    finding = diagnose(FAULTY["reward-hacking"])[0]
+    assert "checkpoint at step 20,000" in finding.message and finding.steps[0] == 20_000
+
+
+@pytest.mark.parametrize(
+    ("gamma", "ongoing", "ending", "bounds"),
+    [
+        (0.9, (1, 1), None, (0, 10)),
+        (0.9, (-1, 0), (50, 50), (-10, 50)),
+        (1.0, (0, 1), (5, 5), (0, 105)),
+    ],
+)
+def test_the_values_that_rewards_allow(gamma, ongoing, ending, bounds):
+    evidence = {"ongoing_rewards": ongoing, "ending_rewards": ending}
+    run = history("dqn", settings={"gamma": gamma}, evidence=evidence)
+    assert value_bounds(Case(Cohort(run), run.seeds[0])) == pytest.approx(bounds)
+
+
+def test_every_code_has_an_entry_in_the_docs():
+    sources = "".join(path.read_text() for path in (ROOT / "src").rglob("*.py"))
+    pages = "".join(path.read_text() for path in (ROOT / "docs").glob("*.md"))
+    codes = set(re.findall(r'(?:Finding|@rule)\(\s*"([a-z-]+)"', sources))
+    assert len(codes) > len(RULES) and {code for code in codes if f"`{code}`" not in pages} == set()

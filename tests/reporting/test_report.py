@@ -1,0 +1,120 @@
+import base64
+import html
+import json
+import re
+import shlex
+from dataclasses import replace
+from pathlib import Path
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+
+import keelrl
+from keelrl.comparing.candidate import Candidate
+from keelrl.diagnosis.assessment import assess
+from keelrl.reporting.curves import median_curve
+from keelrl.reporting.page import run_report
+from keelrl.store.history import Curve
+from tests.diagnosis.histories import history, seed_history
+from tests.helpers import ENVS, command, same_bits, train, weights
+
+NASTY = "<script>alert(1)</script>$\\frac$"
+
+
+def page_of(run):
+    return run_report(Candidate("run", {"task": {}}, runs=[run]), assess(run)).html
+
+
+def pictures(page):
+    found = re.findall(r'<figure id="(.*?)">.*?base64,(.*?)"', page, re.S)
+    return {name: base64.b64decode(data).decode() for name, data in found}
+
+
+def test_every_run_writes_a_page_whose_command_makes_the_same_weights():
+    settings = {
+        "diagnose": True,
+        "report": True,
+        "epsilon_points": [[0, 1], [1, 0.1]],
+        "per.alpha": 0.3,
+    }
+    options = {"env_args": {"obs_scale": 2.0}, "addons": ["per"], "seed": 7, "settings": settings}
+    run = train(f"{ENVS}:Walk", "dqn", **options)
+    page = Path(run.summary["report"]).read_text()
+    assert not re.search(r'<script|(src|href)="(?!data:|#)|url\(', page)
+    assert {"eval-return", "train-return", "final-returns", "q", "epsilon"} <= pictures(page).keys()
+    line = html.unescape(re.search("<pre>(.*?)</pre>", page)[1])
+    assert command(*shlex.split(line)[1:], "--out", "again").returncode == 0
+    assert same_bits(weights(run, 7), weights("again", 7))
+
+
+def test_findings_come_before_the_plots_and_are_marked_on_them():
+    page = page_of(history("ppo", kl=0.9))
+    assert page.index("1 finding") < page.index("updates-too-large") < page.index("<figure")
+    marked = [name for name, svg in pictures(page).items() if "updates-too-large" in svg]
+    assert marked == ["kl"] and 'href="#kl"' in page
+
+
+def test_users_text_stays_text():
+    run = history("ppo", **{NASTY: np.arange(100.0)})
+    Path("t.csv").write_text(f"algo,seed,step,return\n{NASTY},0,1,1\n{NASTY},0,2,2\n_b,0,2,3\n")
+    pages = [
+        page_of(replace(run, config=replace(run.config, env=NASTY))),
+        Path(keelrl.report("t.csv")["file"]).read_text(),
+    ]
+    for page in pages:
+        assert "<script" not in page and html.escape(NASTY) in page
+        tags = {
+            x.tag for svg in pictures(page).values() for x in ElementTree.fromstring(svg).iter()
+        }
+        assert not any("script" in tag for tag in tags)
+
+
+def test_a_page_of_many_noisy_seeds_stays_small():
+    rng = np.random.default_rng(0)
+    seeds = [
+        seed_history("ppo", seed, **{f"signal {n}": rng.normal(size=100) for n in range(25)})
+        for seed in range(60)
+    ]
+    assert len(page_of(history("ppo", seeds=seeds))) < 3_000_000
+
+
+def test_the_median_keeps_a_seed_that_stopped_early():
+    curves = [Curve(np.array([1.0]), np.array([9.0]))] * 2 + [
+        Curve(np.array([1.0, 2]), np.zeros(2))
+    ]
+    assert median_curve(curves).values.tolist() == [9, 9]
+
+
+def test_runs_are_overlaid_and_plots_are_saved():
+    train("CartPole-v1", seeds=2, out="first"), train("CartPole-v1", "dqn", seeds=2, out="second")
+    done = json.loads(command("report", "first", "second", "--plots", "p", "--json").stdout)
+    curves = pictures(Path(done["file"]).read_text())["eval-return"]
+    assert "first" in curves and "second" in curves
+    assert Path("p/eval-return.png").read_bytes().startswith(b"\x89PNG")
+    saved = keelrl.report("first", plots="p", format="svg")
+    assert saved["file"] == "first/report.html" and "Entropy" in Path("p/entropy.svg").read_text()
+
+
+def test_a_run_that_never_got_going_still_gets_a_page():
+    with pytest.raises(keelrl.RunError) as caught:
+        train(
+            f"{ENVS}:NanObservation",
+            env_args={"after": 3},
+            settings={"diagnose": True, "report": True},
+        )
+    assert "not-finite" in Path(caught.value.run.summary["report"]).read_text()
+
+
+def test_tasks_get_profiles_and_a_stranger_s_file_is_not_overwritten():
+    rows = [
+        f"{algo},{task},{seed},{seed + len(algo)}"
+        for algo in ("a", "bb")
+        for task in "xy"
+        for seed in (0, 1)
+    ]
+    Path("t.csv").write_text("\n".join(["algo,task,seed,return", *rows]))
+    assert "profiles" in pictures(Path(keelrl.report("t.csv", normalize=True)["file"]).read_text())
+    Path("comparison.html").write_text("mine")
+    with pytest.raises(keelrl.InputError, match="not keelrl's"):
+        keelrl.report("t.csv")
