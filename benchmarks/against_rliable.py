@@ -1,6 +1,6 @@
 """Holds the aggregates across tasks against rliable's, on one table.
 
-Run `python -m benchmarks.against_rliable` in an environment with both: `pip install . rliable`.
+Run `python -m benchmarks.against_rliable` after `pip install . rliable 'pandas<3'`.
 """
 
 import numpy as np

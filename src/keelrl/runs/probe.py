@@ -18,7 +18,7 @@ from keelrl.spaces.structure import constant_parts, leaves_of, without_parts
 from keelrl.store.true_metric import MetricRecord
 
 BASELINE_SECONDS = 0.7
-BASELINE_STEPS = 10_000
+BASELINE_STEPS = 5_000
 SEARCH_SECONDS = 3.0
 
 

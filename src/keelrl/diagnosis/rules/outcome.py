@@ -76,7 +76,7 @@ def seeds_split(case: Case) -> Sign | None:
     )
 
 
-@rule("still-improving", Stage.OUTCOME)
+@rule("still-improving", Stage.OUTCOME, yields_to=Stage.ENVIRONMENT)
 def still_improving(case: Case) -> Sign | None:
     if case.solved or not case.seed.result or case.seed.result.ended != "budget":
         return None
@@ -97,7 +97,7 @@ def still_improving(case: Case) -> Sign | None:
         "training.",
         "The budget ended before learning did.",
         Remedy({"steps": steps}, {}),
-        f"`keelrl resume RUN --steps {steps}` goes on from here.",
+        f"Or go on from here: `keelrl resume RUN --steps {steps}`.",
         signal="train_return",
         steps=case.since(0.6),
     )
