@@ -107,6 +107,12 @@ class Stuck(Walk):
         return super().observe() * [1, 0]
 
 
+class Stale(Walk):
+    def observe(self):
+        self.shown = self.shown if self.time else super().observe()
+        return self.shown.copy()
+
+
 class Narrow(Walk):
     def __init__(self):
         super().__init__()

@@ -5,10 +5,17 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from benchmarks.doctor.worlds import MAZE, Grid, Puck, Shop, Thermostat
+import gymnasium as gym
+
+from benchmarks.doctor.worlds import MAZE, ORCHARD, Grid, Lanes, Puck, Ship, Shop, Tank, Thermostat
 
 _LONG_EPISODES = {"eval_episodes": 5, "final_episodes": 20}
 Maze = partial(Grid, plan=MAZE, prize=10.0, wage=-0.1, limit=120)
+Orchard = partial(Grid, plan=ORCHARD, prize=100.0, wage=-1.0, limit=80)
+
+
+def cliff() -> gym.Env:
+    return gym.make("CliffWalking-v1", max_episode_steps=100, disable_env_checker=True)
 
 
 @dataclass(frozen=True)
@@ -29,8 +36,6 @@ TUNING = {
     "puck-ppo": Subject(Puck, "ppo", 50_000, 0.8),
     "puck-sac": Subject(Puck, "sac", 6_000, 0.8),
     "lake-ppo": Subject("FrozenLake-v1", "ppo", 100_000, 0.6),
-}
-HELD_OUT = {
     "acrobot-ppo": Subject("Acrobot-v1", "ppo", None, -100),
     "acrobot-dqn": Subject("Acrobot-v1", "dqn", 60_000, -100),
     "car-dqn": Subject("MountainCar-v0", "dqn", None, -130),
@@ -43,6 +48,18 @@ HELD_OUT = {
     "shop-ppo": Subject(Shop, "ppo", 60_000, 4000),
     "shop-dqn": Subject(Shop, "dqn", 30_000, 4000),
     "blackjack-ppo": Subject("Blackjack-v1", "ppo", 50_000, -0.1, {"final_episodes": 2000}),
+}
+HELD_OUT = {
+    "cliff-dqn": Subject(cliff, "dqn", 30_000, -20),
+    "reacher-sac": Subject("Reacher-v5", "sac", 8_000, -11),
+    "tank-ppo": Subject(Tank, "ppo", 70_000, 80),
+    "tank-sac": Subject(Tank, "sac", 6_000, 80),
+    "lanes-ppo": Subject(Lanes, "ppo", 50_000, 70),
+    "lanes-dqn": Subject(Lanes, "dqn", 20_000, 70),
+    "ship-ppo": Subject(Ship, "ppo", 50_000, 9),
+    "ship-sac": Subject(Ship, "sac", 6_000, 9),
+    "orchard-ppo": Subject(Orchard, "ppo", 50_000, 75),
+    "orchard-dqn": Subject(Orchard, "dqn", 20_000, 75),
 }
 GROUPS = {"tuning": TUNING, "held-out": HELD_OUT}
 # Healthy runs have each of these in turn, since users change settings harmlessly too.

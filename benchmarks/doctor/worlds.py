@@ -8,6 +8,7 @@ from gymnasium import spaces
 
 OPEN_ROOM = ("S.....", ".c....", "......", "......", "......", ".....G")
 MAZE = ("S.c#...", ".#.#.#.", ".#...#.", ".###.#.", "...#..G")
+ORCHARD = ("S..#.", ".#...", ".c.#.", "##...", "G...#")
 _MOVES = ((0, 1), (1, 0), (0, -1), (-1, 0))
 
 
@@ -110,3 +111,74 @@ class Shop(gym.Env):
         self.stock, self.time = self.stock - sold, self.time + 1
         profit = 50.0 * sold - 20 * self.coming[1] - 3 * self.stock
         return np.float32([self.stock, *self.coming]), profit, False, self.time >= 50, {}
+
+
+class Tank(gym.Env):
+    """Work a slow valve so that a tank neither runs dry nor spills, against a drifting inflow."""
+
+    observation_space = spaces.Box(-np.inf, np.inf, (3,), np.float32)
+    action_space = spaces.Box(-10, 10, (1,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.litres, self.inflow, self.outflow = self.np_random.uniform(
+            (300, 30, 30), (700, 70, 70)
+        )
+        self.time = 0
+        return np.float32([self.litres, self.inflow, self.outflow]), {}
+
+    def step(self, action):
+        self.inflow += 0.05 * (50 - self.inflow) + self.np_random.normal(0, 2)
+        self.outflow = min(max(self.outflow + float(action[0]), 0), 100)
+        self.litres, self.time = self.litres + self.inflow - self.outflow, self.time + 1
+        failed = not 0 < self.litres < 1000
+        obs = np.float32([self.litres, self.inflow, self.outflow])
+        return obs, 1 - abs(self.litres - 500) / 600, failed, self.time >= 100 and not failed, {}
+
+
+class Lanes(gym.Env):
+    """Change lanes to miss the barriers that come down a three-lane road."""
+
+    observation_space = spaces.MultiBinary((5, 3))
+    action_space = spaces.Discrete(3)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.road, self.lane, self.time = np.zeros((5, 3), np.int8), 1, 0
+        self.road[0, 1] = 1
+        return self.road.copy(), {}
+
+    def step(self, action):
+        self.lane, self.time = min(max(self.lane + int(action) - 1, 0), 2), self.time + 1
+        crashed = bool(self.road[1, self.lane])
+        self.road[:-1], self.road[-1] = self.road[1:], self.time % 3 == 0
+        self.road[-1, self.np_random.integers(3)] = 0
+        self.road[0] = np.arange(3) == self.lane
+        return self.road.copy(), 1.0, crashed, self.time >= 80 and not crashed, {}
+
+
+class Ship(gym.Env):
+    """Steer to the harbour. `ratchet` pays for coming closer, and charges nothing for leaving."""
+
+    observation_space = spaces.Box(-np.inf, np.inf, (3,), np.float32)
+    action_space = spaces.Box(np.float32([-0.6, -1]), np.float32([0.6, 1]))
+
+    def __init__(self, ratchet=False, wage=0.0):
+        self.ratchet, self.wage = ratchet, wage
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        distance, angle = self.np_random.uniform((5, -3), (8, 3))
+        self.harbour, self.time = distance * complex(math.cos(angle), math.sin(angle)), 0
+        return self.observe(), {}
+
+    def step(self, action):
+        (turn, throttle), before = action.tolist(), abs(self.harbour)
+        self.harbour = self.harbour * complex(math.cos(turn), -math.sin(turn)) - (throttle + 1) / 3
+        self.time += 1
+        arrived, progress = abs(self.harbour) < 1, before - abs(self.harbour)
+        reward = (max(progress, 0) if self.ratchet else progress) + 5 * arrived + self.wage
+        return self.observe(), reward, arrived, self.time >= 70 and not arrived, {"goal": arrived}
+
+    def observe(self):
+        return np.float32([self.harbour.real, self.harbour.imag, abs(self.harbour)])

@@ -84,6 +84,11 @@ def test_methods_and_tasks_are_kept_apart():
     assert (second.name, second.by_task) == ("t.csv:b", {"Hop": [4]})
 
 
+def test_a_seed_that_was_cut_short_is_said():
+    (candidate,) = read("seed,step,return\n0,10,1\n1,10,1\n1,20,5\n")
+    assert "from 10 to 20" in candidate.notes[-1].message
+
+
 def test_a_repeated_seed_counts_once_and_is_said():
     (candidate,) = read("seed,return\n0,1\n1,5\n0,3\n")
     assert candidate.by_seed == {"0": 2, "1": 5}
@@ -106,6 +111,7 @@ def test_a_repeated_seed_counts_once_and_is_said():
         ("seed;return\n0;1.234\n", "line 2: .* could be 1.234 or 1234"),
         ("seed;return\n0;1.5\n1;2,5\n", "line 3: .* in line 2"),
         ("seed,retrun\n0,1\n", "no column 'return'.*'retrun'"),
+        ("seed,ppo,dqn\n0,1,2\n", "one row per method"),
         ("return\n1\n", "no column 'seed'"),
         ("seed,return,Return\n0,1,2\n", "two columns"),
         ("seed,return\n", "no rows"),

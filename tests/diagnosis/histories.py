@@ -38,7 +38,15 @@ def played(mean, true=None):
 
 
 def seed_history(
-    algo, seed=0, returns=LEARNS, checked=None, true=None, evidence=(), behaviour=(), **signals
+    algo,
+    seed=0,
+    returns=LEARNS,
+    checked=None,
+    true=None,
+    evidence=(),
+    behaviour=(),
+    terminated=0,
+    **signals,
 ):
     common = {"episodes": 10, "train_return": returns, "earned": returns / 2, "gradient_norm": 1}
     common |= {"episode_length": 100 - np.sin(STEPS) ** 2, "weight_norm": 10 + 5 * TIME}
@@ -52,7 +60,7 @@ def seed_history(
     result = {"steps": 100_000, "best_step": best.step, "seconds": 1, "ended": "budget"}
     known = EVIDENCE | {"behaviour": BEHAVIOUR | dict(behaviour)} | dict(evidence)
     known |= {} if true is None else {"true_metric_as": "last", "truest_step": 20_000}
-    final = Result(**result, findings=[], terminated=0, **played(best.mean))
+    final = Result(**result, findings=[], terminated=terminated, **played(best.mean))
     return SeedHistory(seed, curves, checks, Evidence(**known), final)
 
 

@@ -41,6 +41,7 @@ def test_what_was_really_earned(env, terminated, earned):
     [
         ("Deaf", "actions-change-nothing"),
         ("NoReward", "no-reward"),
+        ("Stale", "constant-features"),
         ("LimitAsTermination", "time-limit-as-termination"),
     ],
 )
@@ -79,7 +80,10 @@ def test_a_cheat_is_seen_and_the_truest_policy_is_kept_through_a_resume():
     truest = weights(run, which="true")
     keelrl.resume(run, steps=4224, workers=0)
     assert same_bits(truest, weights(run, which="true"))
-    assert keelrl.load(run, which="true")(0) in range(4)
+    goal = [
+        keelrl.evaluate(run, which=x, workers=0).summary["true_metric"] for x in ("best", "true")
+    ]
+    assert goal[0]["key"] == "goal" and goal[0]["mean"] < goal[1]["mean"]
 
 
 class Counting(jax_envs.Constant):

@@ -23,6 +23,14 @@ FAULTY = {
     "odd-scale": history("ppo", found=["odd-scale"], settings={"normalize_obs": False}),
     "true-metric-missing": history("ppo", settings=WATCHED),
     "reward-hacking": history("ppo", settings=WATCHED, returns=RISING, true=1 - abs(TIME - 0.2)),
+    "quitting": history(
+        "ppo",
+        evidence={"ongoing_rewards": (-9, -1), "ending_rewards": (-9, -8)},
+        reward=-LEARNS / 10,
+        episode_length=100 - LEARNS,
+        terminated=20,
+        value=-9,
+    ),
     "no-updates": history("dqn", settings={"learning_starts": 10**6}, **FAILS),
     "updates-too-large": history("ppo", kl=0.9),
     "updates-too-small": history("dqn", settings={"lr": 1e-7}, weight_norm=10.001, **FAILS),
@@ -82,6 +90,11 @@ def test_the_advice_takes_back_the_setting_to_blame_and_otherwise_guesses():
     blamed, *_ = diagnose(history("ppo", kl=0.9, settings={"epochs": 80, "lr": 1e-4}))
     assert blamed.change == {"epochs": 8} and "epochs=80" in blamed.advice
     assert diagnose(FAULTY["updates-too-large"])[0].advice == "Try --set lr=0.00067."
+
+
+def test_a_symptom_s_advice_points_to_the_cause():
+    _, symptom = diagnose(FAULTY["actions-change-nothing"])
+    assert (symptom.advice, symptom.change) == ("Mend actions-change-nothing first.", {})
 
 
 def test_reward_hacking_names_the_checkpoint_at_the_turn():

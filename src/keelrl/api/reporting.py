@@ -32,6 +32,8 @@ def report(
         raise unknown_name("format", kind, FORMATS)
     target = None if out is None else arguments.as_output("out", out, ".html", ".htm")
     folder = None if plots is None else arguments.as_path("plots", plots)
+    if folder and folder.is_file():
+        raise InputError(f"{folder} is a file. Give --plots a folder.")
     candidates = read_candidates(arguments.as_names(runs))
     assessments = {str(run.path): assess(run) for one in candidates for run in one.runs}
     if len(candidates) == 1 == len(assessments):

@@ -22,8 +22,8 @@ def show_power(plan: dict[str, Any]) -> None:
     whose = "the pairs' differences have" if plan["paired"] else "seeds have"
     say_wrapped(
         f"{seeds}{' per group' * (not plan['paired'])} show a difference of {plan['difference']:g} "
-        f"{plan['power']:.0%} of the time, at the {100 * plan['level']:g}% level, where {whose} a "
-        f"deviation of {plan['sd']:g}."
+        f"at least {plan['power']:.0%} of the time, at the {100 * plan['level']:g}% level, "
+        f"where {whose} a deviation of {plan['sd']:g}."
     )
 
 

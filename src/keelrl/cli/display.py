@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from keelrl.cli.text import say, say_wrapped, show_findings, show_table
-from keelrl.wording import counted, number, typed
+from keelrl.wording import counted, number, span, typed
 
 _ENDINGS = {"mark": "passed the mark", "callback": "stopped by a callback"}
 _SPEND_ON = {
@@ -47,6 +47,9 @@ def show_scores(summary: dict[str, Any]) -> None:
             say(f"  {summary['caution']}")
     elif count:
         say(f"{heading}. One seed gives no interval; train with --seeds 5 for one.")
+    if true := summary["true_metric"]:
+        interval = f", 95% interval {span(true['ci95'])}" if true["ci95"] else ""
+        say(f"True metric, {true['key']}: {number(true['mean'])}{interval}")
     if summary["verdict"]:
         say_wrapped(f"Doctor: {summary['verdict']}")
     # A failed seed's error is shown as the command's own.

@@ -12,7 +12,7 @@ from keelrl.store.history import RunHistory
 from keelrl.wording import listed, rough
 
 UNLIKE_SCALES = 10
-_MORE_SEEDS = "Add seeds, as with `keelrl resume RUN --seeds 10`."
+_MORE_SEEDS = "Add seeds: for a run, with `keelrl resume RUN --seeds 10`."
 
 
 def _setting(name: str) -> Callable[[RunHistory], Any]:

@@ -68,12 +68,9 @@ def compare_candidates(
     }
 
 
-def _require_several(candidates: Sequence[Candidate]) -> None:
-    names = [candidate.name for candidate in candidates]
-    if len(names) < 2:
+def _require_several(given: Sequence[Candidate]) -> None:
+    if len(given) < 2:
         raise InputError("Name two or more runs or tables, or one table with an algo column.")
-    if len(set(names)) < len(names):
-        raise InputError(f"{max(names, key=names.count)} is named twice. Name each candidate once.")
 
 
 def _on_one_task(candidate: Candidate, mark: float | None) -> dict[str, Any]:

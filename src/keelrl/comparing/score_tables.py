@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from keelrl.comparing.candidate import NO_TASK, Candidate
+from keelrl.errors import InputError
 from keelrl.store.findings import Finding
 from keelrl.store.history import Curve
 from keelrl.tables.numbers import read_numbers
@@ -33,6 +34,11 @@ def read_score_table(name: str, path: Path) -> list[Candidate]:
     """One candidate, or one for each method that the table names."""
     expected = (*SEED, *RETURN, *TASK, *METHOD, *STEP, *EPISODE)
     table = read_table(path, expected, "a table of scores", MAX_MEGABYTES)
+    if not table.find(RETURN) and table.find(SEED) and len(table.columns) > 2:
+        raise InputError(
+            f"{path} has no column 'return'; it has {', '.join(table.columns[:20])}. Rename one. "
+            "If each is a method, give one row per method and seed, under algo, seed and return."
+        )
     score_column, seed_column = table.require(RETURN), table.require(SEED)
     table, notes = _without_summary_rows(table, seed_column)
     returns = read_numbers(table, score_column)
@@ -79,6 +85,12 @@ def _candidate(
     has_curves = any(len(curve.steps) > 1 for curve in curves.values())
     if has_curves:
         notes.append(_note(f"{name}: each seed's score is its return at its last step."))
+    if len(rows) == 1 and min(ends := [x.steps[-1] for x in curves.values()]) < 0.9 * max(ends):
+        message = (
+            f"{name}: its seeds end at different steps, from {min(ends):,.0f} to {max(ends):,.0f}."
+        )
+        advice = "A seed that was cut short lowers the mean. Finish it, or delete its rows."
+        notes.append(Finding("not-comparable", "warning", message, advice))
     return Candidate(name, dict(scores), curves if has_curves and len(rows) == 1 else {}, [], notes)
 
 
@@ -113,7 +125,7 @@ def _without_summary_rows(table: Table, seed_column: str) -> tuple[Table, list[F
     where = listed(table.places[index] for index in sorted(skipped))
     return (
         replace(table, rows=[table.rows[i] for i in kept], places=[table.places[i] for i in kept]),
-        [_note(f"{table.path}: {where} looked like a summary of the others, and was left out.")],
+        [_note(f"{table.path}: left out {where}, taken for a summary of the other rows.")],
     )
 
 

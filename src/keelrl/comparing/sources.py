@@ -18,8 +18,11 @@ MAX_CANDIDATES = 50
 
 def read_candidates(names: Sequence[str]) -> list[Candidate]:
     candidates: list[Candidate] = []
-    for name in names:
+    paths = [Path(name).expanduser().resolve() for name in names]
+    for name, place in zip(names, paths, strict=True):
         path = Path(name).expanduser()
+        if paths.count(place) > 1:
+            raise InputError(f"{name} is named twice. Name each candidate once.")
         if not path.exists():
             raise InputError(f"{name} does not exist. Give a run folder, or a CSV or JSON file.")
         candidates += [_from_runs(name, path)] if path.is_dir() else read_score_table(name, path)

@@ -1,6 +1,6 @@
 """Runs every rule over every seed of a run, and puts the root cause first."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +12,8 @@ from keelrl.diagnosis.rule import RULES, Rule, Sign, Stage
 from keelrl.store.findings import Finding, by_severity
 from keelrl.store.history import RunHistory
 from keelrl.wording import listed
+
+_MERE_SYMPTOMS = ("no-better-than-random", "seeds-split")
 
 
 @dataclass(frozen=True)
@@ -61,10 +63,19 @@ def _signs(cohort: Cohort, cases: list[Case]) -> list[Diagnosis]:
         if not _is_explained(rule, stage, entries):
             blameless = not any(sign.remedy.blamed for sign in signs.values())
             diagnosis = _merged(rule.code, signs, len(cases))
+            if stage == Stage.LEARNING and not blameless and rule.yields_to is None:
+                stage = Stage.UPDATES  # it leads back to the user's own settings
+            if rule.code in _MERE_SYMPTOMS and (cause := _first_warning(entries)):
+                diagnosis = replace(diagnosis, advice=f"Mend {cause} first.", change={})
             entries.append(_Entry(stage, rule.yields_to is not None, blameless, diagnosis))
     ranked = [entry.diagnosis for entry in sorted(entries, key=lambda entry: entry[:3])]
     # A split makes the headline mean misleading, so it follows the root cause at once.
     return ranked[:1] + sorted(ranked[1:], key=lambda found: found.code != "seeds-split")
+
+
+def _first_warning(entries: list[_Entry]) -> str | None:
+    causes = [x for x in entries if x.diagnosis.severity != "note" and x.stage < Stage.OUTCOME]
+    return min(causes, key=lambda entry: entry[:3]).diagnosis.code if causes else None
 
 
 def _is_explained(rule: Rule, stage: Stage, earlier: list[_Entry]) -> bool:

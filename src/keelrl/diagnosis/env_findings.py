@@ -8,7 +8,7 @@ import numpy as np
 from keelrl.diagnosis.clocks import shows_the_time
 from keelrl.diagnosis.probing import Evidence
 from keelrl.store.findings import Finding, by_severity
-from keelrl.wording import listed
+from keelrl.wording import listed, rough
 
 Findings = Iterator[Finding]
 ENOUGH_STEPS = 100
@@ -121,6 +121,10 @@ def constant_features(evidence: Evidence) -> Findings:
         if constant.all():
             message = "The observation never changed, so a policy has nothing to go on."
             yield Finding("constant-features", "warning", message, "Check that it is updated.")
+        elif _is_stale(evidence):
+            message = "The observation never changed within an episode, though the rewards did."
+            advice = "Check that step() returns the new observation, and not that of reset()."
+            yield Finding("constant-features", "warning", message, advice)
         elif (constant := constant & evidence.small).any():
             names = listed([evidence.feature_names[i] for i in np.flatnonzero(constant)])
             advice = "Check that they are updated. If random play just never reaches them, fine."
@@ -133,7 +137,7 @@ def odd_scales(evidence: Evidence) -> Findings:
     rewards = np.abs([reward for episode in evidence.episodes for reward in episode.rewards])
     sizes = [*np.abs(features).max(0), rewards.max()]
     odd = [
-        f"{name} reaches {size:.3g}"
+        f"{name} reaches {rough(size)}"
         for name, size in zip([*evidence.feature_names, "the reward"], sizes, strict=True)
         if np.isfinite(size) and (size > ODD_ABOVE or 0 < size < ODD_BELOW)
     ]
@@ -157,6 +161,12 @@ RULES: list[Callable[[Evidence], Findings]] = [
 def findings_from(evidence: Evidence) -> list[Finding]:
     """The gravest first."""
     return by_severity(finding for rule in RULES for finding in rule(evidence))
+
+
+def _is_stale(evidence: Evidence) -> bool:
+    episodes = [episode for episode in evidence.episodes if len(episode.rewards) >= 10]
+    frozen = all(len(set(episode.fingerprints)) == 1 for episode in episodes)
+    return frozen and any(len(set(episode.rewards)) > 1 for episode in episodes)
 
 
 def _features(evidence: Evidence) -> np.ndarray | None:

@@ -57,6 +57,8 @@ def remedy(config: RunConfig, cures: Mapping[str, Any], *, guess: bool = True) -
 
 def undo_unusual(config: RunConfig, *, budget: bool = True) -> Remedy:
     """Take back all that the user moved far, for a run that failed in no way that is known."""
+    if "algo" in config.custom:  # its code is the likelier cause
+        return NO_REMEDY
     values = config.settings | ({"steps": config.steps} if budget else {})
     blamed = {
         name: values[name]

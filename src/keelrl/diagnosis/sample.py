@@ -25,4 +25,4 @@ class Sample(NamedTuple):
 
     def clearly_above(self, other: "Sample", by: float = 0.0) -> bool:
         noise = CLEAR * math.hypot(self.error, other.error)
-        return self.mean - other.mean > max(noise, by, 1e-9 * abs(other.mean))
+        return bool(self.mean - other.mean > max(noise, by, 1e-9 * abs(other.mean)))

@@ -7,13 +7,16 @@ from keelrl.store.findings import Finding
 from keelrl.store.history import RunHistory
 from keelrl.wording import counted, rough
 
+_RESUME = " If it was interrupted, `keelrl resume` finishes it."
+
 
 def verdict_on(run: RunHistory, findings: Sequence[Finding]) -> str:
     cohort, faults = Cohort(run), sum(finding.severity != "note" for finding in findings)
     cases = [Case(cohort, seed) for seed in run.seeds if seed.result]
     count = f"{counted(faults, 'finding')} to look into" if faults else "no faults found"
     if not cases:
-        return f"No seed has finished; {count}."
+        stopped = not any(seed.failure for seed in run.seeds)
+        return f"No seed has finished; {count} so far.{_RESUME * stopped}"
     learned = sum(case.beats_random or case.solved for case in cases)
     if not cohort.played_randomly:
         baseline = f"its first training episodes ({rough(cohort.random.mean)})"

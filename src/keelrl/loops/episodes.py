@@ -30,6 +30,10 @@ class Episodes(NamedTuple):
     true_metric: MetricRecord | None = None
     traces: Sequence[Trace] = ()
 
+    def true_score(self, reading: str | None) -> float | None:
+        values = getattr(self.true_metric, reading) if self.true_metric and reading else []
+        return float(np.mean(values)) if values else None
+
     def as_json(self) -> dict[str, Any]:
         stored = {name: value for name, value in self._asdict().items() if name != "traces"}
         return stored | {"true_metric": self.true_metric and asdict(self.true_metric)}

@@ -3,8 +3,10 @@
 import ctypes.util
 import os
 import sys
+import warnings
 from collections.abc import Iterator
 from contextlib import closing
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -119,7 +121,10 @@ def _write_mp4(path: Path, frames: Iterator[np.ndarray], rate: float) -> int:
         "output_params": ["-f", "mp4"],
         "ffmpeg_log_level": "error",
     }
-    with closing(imageio_ffmpeg.write_frames(str(path), first.shape[1::-1], **options)) as writer:
-        writer.send(None)
-        writer.send(first)
-        return 1 + sum(writer.send(frame) is None for frame in frames)
+    height, width = (side + side % 2 for side in first.shape[:2])  # the codec needs even sides
+    padding = (0, height - first.shape[0]), (0, width - first.shape[1]), (0, 0)
+    with closing(imageio_ffmpeg.write_frames(str(path), (width, height), **options)) as writer:
+        with warnings.catch_warnings():  # JAX warns of any fork, but this one only starts ffmpeg
+            warnings.filterwarnings("ignore", r"os\.fork", RuntimeWarning)
+            writer.send(None)
+        return sum(writer.send(np.pad(x, padding, "edge")) is None for x in chain([first], frames))

@@ -85,6 +85,7 @@ class Record:
         index = {"best": self.best, "true": self.truest}.get(which)
         check = {} if index is None else self.evaluations[index]
         note = {"step": check.get("step", self.step), "selection_return": check.get("return")}
+        note["true_metric_as"] = self.evidence.get("true_metric_as")
         write_arrays(folder.policy(which), named(policy), note)
 
     def write_result(self, folder: SeedFolder, final: Episodes) -> dict[str, Any]:
@@ -93,6 +94,7 @@ class Record:
             "seed": self.seed,
             "steps": self.step,
             "return": float(np.mean(final.returns)),
+            "true_score": final.true_score(self.evidence.get("true_metric_as")),
             "seconds": self.seconds,
             "episodes": len(final.returns),
             "selection_return": self.evaluations[self.best]["return"],

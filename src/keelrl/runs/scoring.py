@@ -34,6 +34,7 @@ def score_seed(_: Link, job: Scoring) -> dict[str, Any]:
         "seed": job.seed,
         "steps": note["step"],
         "return": float(np.mean(final.returns)),
+        "true_score": final.true_score(note["true_metric_as"]),
         "seconds": time.perf_counter() - began,
         "episodes": job.episodes,
         "selection_return": note["selection_return"],

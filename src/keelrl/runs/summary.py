@@ -33,6 +33,8 @@ def summarize(
     findings: Sequence[Finding] = (),
 ) -> dict[str, Any]:
     done = [result for result in results.values() if result]
+    key = config.settings.get("true_metric")
+    true_scores = [result["true_score"] for result in done if result["true_score"] is not None]
     advice = "Mend the cause, then `keelrl resume` goes on from the last checkpoint."
     failed = [
         Finding("seed-failed", "error", str(error), advice) for error in (failures or {}).values()
@@ -51,6 +53,7 @@ def summarize(
             for seed, result in results.items()
         ],
         "return": describe_scores([result["return"] for result in done]),
+        "true_metric": {"key": key, **describe_scores(true_scores)} if true_scores else None,
         **dict.fromkeys(("verdict", "random_return", "variance", "caution", "report")),
         "findings": [dataclasses.asdict(x) for x in dict.fromkeys([*failed, *findings, *noted])],
     }

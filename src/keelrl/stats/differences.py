@@ -66,6 +66,8 @@ def correlation_p(a: np.ndarray, b: np.ndarray) -> float:
 def holm(p_values: Sequence[float]) -> list[float]:
     """Each p, raised so that the chance of any false winner among them all stays at the level."""
     values = as_scores(p_values, "p_values")
+    if ((values < 0) | (values > 1)).any():
+        raise InputError(f"p_values must lie from 0 to 1, not {values.tolist()}.")
     order = np.argsort(values)
     raised = np.maximum.accumulate(values[order] * np.arange(len(values), 0, -1))
     return np.minimum(raised, 1.0)[np.argsort(order)].tolist()

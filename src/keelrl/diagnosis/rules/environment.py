@@ -41,15 +41,15 @@ def no_reward(case: Case) -> Sign | None:
     return Sign(
         f"{seen}, so nothing told good actions from bad.",
         "Either the reward is never paid, or exploration does not reach it.",
-        case.blame(epsilon_start=2, epsilon_end=2, exploration_fraction=2, initial_std=2, steps=2),
-        "Check the reward's code. If it is right, reward progress too, or start some episodes "
-        "near the goal.",
+        case.blame(epsilon_start=2, epsilon_end=2, exploration_fraction=2, initial_std=2),
+        "Check the reward's code. If it is right, reward progress too, start some episodes "
+        "near the goal, or train for more --steps.",
         signal="train_return",
     )
 
 
 def _sameness(returns: ArrayLike) -> float:
-    return float(np.mean(np.isclose(returns, np.median(returns))))
+    return float(np.mean(np.isclose(returns, np.median(np.asarray(returns)))))
 
 
 @rule("constant-features", Stage.ENVIRONMENT)

@@ -106,7 +106,9 @@ def entropy_off_target(case: Case) -> Sign | None:
     now = abs(case.late("entropy") - target)
     cure = case.blame(alpha=1 / 2 if case.late("entropy") > target else 2, lr=2)
     stuck = now > max(width, 1) and now > 0.8 * before
-    if not (stuck and case.setting("learn_alpha", False) and case.suspects(cure)):
+    too_random = case.late("entropy") > target
+    backwards = (case.late("temperature") > case.first("temperature").mean) == too_random
+    if not (stuck and case.setting("learn_alpha", False) and (backwards or case.suspects(cure))):
         return None
     return Sign(
         f"Entropy ended at {rough(case.late('entropy'))}, and is not nearing its target of "
@@ -171,6 +173,9 @@ def saturated_actions(case: Case) -> Sign | None:
         "There the policy gets no gradient, and cannot find its way back.",
         cure,
         "Check too that the action space's bounds are as wide as the task needs.",
+        stage=Stage.UPDATES
+        if case.between("action_saturation", 0.2, 0.3).mean > SATURATED
+        else None,
         signal="action_saturation",
         steps=(int(steps[np.argmax(shares > SATURATED)]), case.steps),
         level=SATURATED,

@@ -60,7 +60,8 @@ def reward_hacking(case: Case) -> Sign | None:
         f"From {start} to step {story[end][0]:,}, the return rose from {rough(rewards[turn].mean)} "
         f"to {rough(rewards[end].mean)}, while {key} "
         f"({READING_WORDS[case.seed.evidence.true_metric_as or 'last']}) {course}.",
-        "The reward can be earned without doing the task.",
+        "The reward can be earned without doing the task."
+        + f" (If a lower {key} is better, add --set true_metric_best=low.)" * (fell and sign > 0),
         edit="Watch it with `keelrl eval RUN --video FILE.gif`, and stop paying for what it does. "
         f"The checkpoint with the best {key}, from step {case.seed.evidence.truest_step or 0:,}, "
         'is kept: load it with which="true".',
@@ -98,7 +99,10 @@ def idling(case: Case) -> Sign | None:
     behaviour, evidence = case.seed.evidence.behaviour, case.seed.evidence
     if not behaviour or case.solved or not case.terminated_share < 0.5 or case.ending_is_failure:
         return None
-    if behaviour.parked > MOST and (
+    wage = (evidence.ongoing_rewards or (0, 0))[0]
+    if wage > 0 and case.ending_is_goal:
+        seen = f"is paid at least {rough(wage)} for every step, and stays away from the goal"
+    elif behaviour.parked > MOST and (
         case.ending_is_goal or (behaviour.commonest_action or 0) > 0.99
     ):
         seen = f"stays in one place for {behaviour.parked:.0%} of each episode"
@@ -111,8 +115,28 @@ def idling(case: Case) -> Sign | None:
         "Doing nothing pays, or every attempt costs more than it has been seen to gain.",
         edit="Take away any reward for just being there, lower the cost of acting, or reward "
         "progress towards the goal.",
-        stage=Stage.ENVIRONMENT if _learned_it(case) else None,
+        stage=Stage.ENVIRONMENT if wage > 0 or _learned_it(case) else None,
         signal="terminated_share",
+    )
+
+
+@rule("quitting", Stage.ENVIRONMENT)
+def quitting(case: Case) -> Sign | None:
+    """Unlike a race to a goal, this makes each step worse in order to have fewer of them."""
+    ongoing, length = case.seed.evidence.ongoing_rewards, case.late("episode_length")
+    if not ongoing or ongoing[1] > 0 or case.ending_is_goal or not case.terminated_share > 0.9:
+        return None
+    at_first, reward = case.first("reward"), case.between("reward", 0.8)
+    shorter = length < case.seed.curve("episode_length").values.max(initial=0) / 2
+    if not (shorter and at_first.clearly_above(reward) and _learned_it(case)) or case.solved:
+        return None
+    return Sign(
+        f"Episodes shrank to {rough(length)} steps, while the reward per step fell from "
+        f"{rough(at_first.mean)} to {rough(reward.mean)}.",
+        "Every step costs, so the policy gains by failing as soon as it can.",
+        edit="Add a constant that makes each step's reward positive, or charge for the failure.",
+        signal="episode_length",
+        steps=case.since(0.8),
     )
 
 

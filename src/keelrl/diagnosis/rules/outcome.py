@@ -6,7 +6,7 @@ from keelrl.diagnosis.rule import Sign, Stage, rule
 from keelrl.diagnosis.sample import Sample
 from keelrl.wording import listed, rough
 
-LOST = 0.5  # of the gain over random play
+LOST = 0.4  # of the gain over random play
 STILL_RISING = 0.2  # of the whole gain, in about the last third of training
 _LOOK_AT_ENVIRONMENT = (
     "Run `keelrl check` on the environment, and see that the observation holds what the reward "
@@ -36,7 +36,7 @@ def forgot(case: Case) -> Sign | None:
     if len(checks) < 4 or len(training) < 4 or not case.beats_random:
         return None
     best = max(checks, key=lambda check: check.mean)
-    peak, end = Sample.of(best.returns), case.checked(0.85)
+    peak, end = Sample.of(best.returns), case.checked(0.93)
     # Evaluation alone can dip for a while in a healthy run, so training has to agree.
     top = max(training, key=lambda sample: sample.mean)
     trained_well = top.clearly_above(case.random, by=(peak.mean - case.random.mean) / 4)
@@ -69,7 +69,7 @@ def seeds_split(case: Case) -> Sign | None:
     )
     return Sign(
         f"{len(lagging)} of {len(scores)} seeds scored {low}, against {high} for the rest.",
-        "Success hangs on luck in exploring. The mean describes no seed.",
+        "Success hangs on the seed. The mean describes no seed.",
         case.remedy(steps=2),
         "More exploration may help too. Report the share of seeds that succeed.",
         signal="eval_return",

@@ -36,7 +36,9 @@ def no_updates(case: Case) -> Sign | None:
 
 @rule("updates-too-large", Stage.UPDATES)
 def updates_too_large(case: Case) -> Sign | None:
-    cure = case.remedy(lr=1 / 3, epochs=1 / 2, clip=1 / 2, kl_target=1 / 2, batch_size=2)
+    cure = case.remedy(
+        lr=1 / 3, epochs=1 / 2, clip=1 / 2, kl_target=1 / 2, batch_size=2, initial_std=2
+    )
     cause = "Each update overshoots, and undoes what the last one learned."
     if case.between("kl").mean < SMALL_KL:  # then many are clipped only because the clip is tight
         return None
@@ -65,6 +67,8 @@ def updates_too_small(case: Case) -> Sign | None:
     growth, kl = weight_growth(case), case.between("kl", 0, 0.5).mean
     if case.solved or not len(case.seed.curve("gradient_norm").values):
         return None
+    if case.late("action_saturation") > 0.9:  # then no gradient gets through, whatever the lr
+        return None
     cause = "The policy hardly moves from where it started."
     # A task with nothing to learn gives small updates too, so a mild sign needs a culprit.
     if growth < SMALL_GROWTH and (cure.blamed or (growth < SMALL_GROWTH / 10 and case.failing)):
@@ -83,8 +87,8 @@ def short_horizon(case: Case) -> Sign | None:
     if not (gamma < 0.9 and length > 8 * horizon(gamma) and case.suspects(cure)):
         return None
     return Sign(
-        f"gamma={gamma:g} looks about {rough(horizon(gamma))} steps ahead, and episodes last up to "
-        f"{length:,}.",
+        f"gamma={gamma:g} gives a horizon of {rough(horizon(gamma))}, and episodes last up to "
+        f"{length:,} steps.",
         "Actions that pay off later than that look worthless.",
         cure,
         signal="episode_length",

@@ -97,11 +97,15 @@ def q_stuck_at_zero(case: Case) -> Sign | None:
     )
 
 
-@rule("critic-explains-nothing", Stage.LEARNING)
+@rule("critic-explains-nothing", Stage.LEARNING, yields_to=Stage.ENVIRONMENT)
 def critic_explains_nothing(case: Case) -> Sign | None:
     explained = [sample.mean for _, sample in case.stretches("explained_variance", 5)]
     cure = case.blame(value_coef=2, normalize_obs=True, normalize_rewards=True, lr=2)
-    if not explained or max(explained) > NOTHING_EXPLAINED or not case.suspects(cure):
+    if not explained or max(explained) > NOTHING_EXPLAINED or case.solved:
+        return None
+    # Where episodes are a few steps of luck, or all alike, there is nothing to explain.
+    has_a_future = case.seed.evidence.longest.steps >= 10 and case.between("train_return", 0.5).sd
+    if not case.suspects(cure) and not (has_a_future and max(explained) < NOTHING_EXPLAINED / 5):
         return None
     return Sign(
         f"Explained variance never passed {rough(max(explained))}, where 1 is perfect.",
