@@ -58,7 +58,7 @@ def measure(group: str = "held-out", *, mend: bool = True) -> dict[str, Any]:
             mends.append(trial.following(found[0]["change"]))
     train_all(mends)
     for trial in mends:
-        outcome = "mended" if reaches_mark(trial) else "not mended"
+        outcome = "mended" if reaches_mark(trial) and not trial.fault.always_wrong else "not mended"
         kinds[trial.fault_name][outcome].append(f"{trial.subject_name}: {trial.change}")
     alarms = {trial.path.name: [x["code"] for x in warnings_of(trial)] for trial in sound}
     return {

@@ -45,9 +45,10 @@ def test_a_masked_action_is_not_bootstrapped_from(double, allowed, expected):
 @pytest.mark.parametrize(("loss", "slope"), [("huber", 1.0), ("squared", 3.8)])
 def test_the_error_and_the_loss_on_it(loss, slope):
     algorithm, batch = dqn(loss=loss), batch_of(TASK, (1,), reward=np.float32([1]))
-    blind = batch.obs._replace(features=np.zeros((1, 2), np.float32))  # only the bias has a slope
-    batch = replace(batch, obs=blind, action=batch.action._replace(discrete=np.int32([[1]])))
-    update = algorithm.update(known_state(algorithm), batch, CONTEXT)
+    state = jax.tree.map(np.zeros_like, known := known_state(algorithm))
+    constant_output(state.policy["params"]["Linear_0"], [3, -1])  # only this bias has a slope
+    batch = replace(batch, action=batch.action._replace(discrete=np.int32([[1]])))
+    update = algorithm.update(state._replace(target=known.target), batch, CONTEXT)
     assert update.error[0] == pytest.approx(2.8 + 1)
     assert update.signals["gradient_norm"] == pytest.approx(slope)
 

@@ -80,10 +80,11 @@ def test_a_cheat_is_seen_and_the_truest_policy_is_kept_through_a_resume():
     truest = weights(run, which="true")
     keelrl.resume(run, steps=4224, workers=0)
     assert same_bits(truest, weights(run, which="true"))
-    goal = [
-        keelrl.evaluate(run, which=x, workers=0).summary["true_metric"] for x in ("best", "true")
-    ]
-    assert goal[0]["key"] == "goal" and goal[0]["mean"] < goal[1]["mean"]
+    peak = max(
+        (row for row in metrics(run) if "true_metric" in row), key=lambda x: x["true_metric"]
+    )
+    again = keelrl.evaluate(run, which="true", episodes=50, workers=0)
+    assert again.seeds[0]["steps"] == peak["step"] and again.summary["true_metric"]["mean"] > 0
 
 
 class Counting(jax_envs.Constant):

@@ -92,6 +92,12 @@ def test_the_advice_takes_back_the_setting_to_blame_and_otherwise_guesses():
     assert diagnose(FAULTY["updates-too-large"])[0].advice == "Try --set lr=0.00067."
 
 
+def test_a_lucky_checkpoint_does_not_hide_a_run_that_never_gained():
+    assert [x.code for x in diagnose(history("dqn", returns=FLAT, checked=FLAT + 3, q=5))] == [
+        "stalled"
+    ]
+
+
 def test_a_symptom_s_advice_points_to_the_cause():
     _, symptom = diagnose(FAULTY["actions-change-nothing"])
     assert (symptom.advice, symptom.change) == ("Mend actions-change-nothing first.", {})

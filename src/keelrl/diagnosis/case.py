@@ -190,6 +190,14 @@ class Case:
             return f"the environment counts as solved at {threshold:g}" if short else None
         if self.ending_is_goal and self.terminated_share < 0.5:
             return f"{1 - self.terminated_share:.0%} of episodes run out of time before the goal"
+        training = self.between("train_return", 0.7)
+        by_luck = self.score.mean < self.random.mean + 1.5 * self.random.sd
+        if (
+            by_luck
+            and training.sd >= 0
+            and not training.clearly_above(self.random, self.random.sd / 5)
+        ):
+            return "training return never rose above random play's"
         if self.seed.seed in self.cohort.lagging:
             return "other seeds did far better"
         return None

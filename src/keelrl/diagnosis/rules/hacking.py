@@ -155,12 +155,10 @@ def training_only_gain(case: Case) -> Sign | None:
     )
     gain = training.mean - first.mean
     learned = training.clearly_above(first, by=case.random.sd / 2)
-    if (
-        not (learned and training.clearly_above(checked, by=LOST_IN_EVALUATION * gain))
-        or case.solved
-    ):
-        return None
     other = case.run.config.eval_env
+    lost = training.clearly_above(checked, by=LOST_IN_EVALUATION * gain)
+    if not (learned and lost) or (case.solved and not other):
+        return None
     return Sign(
         f"Training return rose from {rough(first.mean)} to {rough(training.mean)}, and evaluation "
         f"return ended at {rough(checked.mean)}.",

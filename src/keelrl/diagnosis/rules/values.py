@@ -67,7 +67,8 @@ def q_overestimated(case: Case) -> Sign | None:
     bonus = case.between("entropy_bonus", 0.5).mean * horizon(case.setting("gamma"))
     best = max(earned) + (bonus if bonus > 0 else 0.0)
     too_high = q > best + (OVERESTIMATE - 1) * abs(best) and q > value_bounds(case)[1] / 20
-    if not too_high or not case.suspects(cure):
+    glaring = q > best + 4 * abs(best) and not case.solved
+    if not too_high or not (glaring or case.suspects(cure)):
         return None
     return Sign(
         f"Q ended at {rough(q)}, and the discounted return really earned was {rough(max(earned))}.",
