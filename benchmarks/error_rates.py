@@ -18,7 +18,7 @@ from keelrl.stats.shape import FEW_SEEDS, shape_warning
 
 SEEDS = (3, 5, 10)
 TRIALS = 10_000
-TRIALS_ACROSS_TASKS = 2_000
+TRIALS_ACROSS_TASKS = 1_000
 TASK_LEVELS = np.linspace(-1, 1, 6)
 # Each has a mean of 0 and a deviation of about 1.
 SHAPES: dict[str, Callable[..., np.ndarray]] = {

@@ -85,10 +85,13 @@ def probability_of_improvement(a: Any, b: Any) -> Estimate:
     if sizes.min() < 2:
         return Estimate(value=value, ci95=None)
 
+    # The variance has two terms, and only their weights depend on the numbers of seeds.
+    flat, shaped = (float(np.sum(x / sizes.prod(1))) for x in (1, sizes.mean(1) - 1))
+
     def is_plausible(chance: float) -> bool:
         shape = (1 - chance) / (2 - chance) + chance / (1 + chance)
-        each = chance * (1 - chance) * (1 + (sizes.mean(1) - 1) * shape) / sizes.prod(1)
-        return bool((value - chance) ** 2 <= Z95**2 * each.sum() / len(pairs) ** 2)
+        variance = chance * (1 - chance) * (flat + shaped * shape) / len(pairs) ** 2
+        return (value - chance) ** 2 <= Z95**2 * variance
 
     return Estimate(
         value=value, ci95=(_edge(is_plausible, value, 0), _edge(is_plausible, value, 1))
