@@ -67,7 +67,8 @@ def rates(shape: str, seeds: int) -> dict[str, float]:
             "False winner, paired": names_a_winner(a, b, paired=True),
             "False winner, two tables": names_a_winner(a, b),
             "Any false winner among four": names_a_winner(a, b, c, d),
-            "Warns of the shape, or of too few seeds": seeds < FEW_SEEDS or bool(shape_warning(a)),
+            "`compare` warns of the shape, or of too few seeds": seeds < FEW_SEEDS
+            or bool(shape_warning(a)),
         }
         for name, outcome in outcomes.items():
             seen[name].append(outcome)

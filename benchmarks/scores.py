@@ -4,7 +4,6 @@ import json
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -44,14 +43,12 @@ def answer_of(*arguments: str) -> dict[str, Any]:
 
 def score(arguments: str) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as out:
-        began = time.time()
         run = answer_of("train", *arguments.split(), "--out", out)
     return {
         "mean": run["return"]["mean"],
         "ci95": run["return"]["ci95"],
         "worst": run["return"]["worst"],
         "steps": run["seeds"][0]["steps"],
-        "seconds": round(time.time() - began, 1),
     }
 
 

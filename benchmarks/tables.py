@@ -55,10 +55,8 @@ def score_table(results: Results) -> str:
         if score := results.get(f"score/{arguments}"):
             interval = "{:.4g} to {:.4g}".format(*score["ci95"]) if score["ci95"] else "none"
             figures = [f"{score['mean']:.4g}", interval, f"{score['worst']:.4g}", str(mark or "")]
-            rows.append(
-                [f"`{arguments}`", *figures, f"{score['steps']:,}", f"{score['seconds']:.0f} s"]
-            )
-    header = ["`keelrl train ...`", "Mean", "95% interval", "Worst seed", "Mark", "Steps", "Time"]
+            rows.append([f"`{arguments}`", *figures, f"{score['steps']:,}"])
+    header = ["`keelrl train ...`", "Mean", "95% interval", "Worst seed", "Mark", "Steps"]
     return table(header, rows)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from keelrl.comparing.candidate import NO_TASK, Candidate
-from keelrl.stats.shape import FEW_SEEDS, shape_warning
+from keelrl.stats.shape import FEW_SEEDS, TELLING_SEEDS, shape_warning
 from keelrl.store.findings import Finding
 from keelrl.store.history import RunHistory
 from keelrl.wording import listed, rough
@@ -86,7 +86,7 @@ def weak_intervals(candidates: Sequence[Candidate]) -> Iterator[Finding]:
         message = f"{listed(odd)}, so the intervals cover less often than 95%."
         advice = f"Look at the probability of improvement, which assumes no shape. {_MORE_SEEDS}"
         yield Finding("odd-shape", "warning", message, advice)
-    elif 1 < fewest < 10:
+    elif 1 < fewest < TELLING_SEEDS:
         message = (
             f"{fewest} seeds cannot show whether scores are bell-shaped. If some seeds fail "
             "outright, they may all have been missed, and the intervals are then too narrow."

@@ -6,7 +6,7 @@ from typing import Any
 from keelrl.diagnosis.doctor import diagnose
 from keelrl.diagnosis.verdict import verdict_on
 from keelrl.stats import describe_scores, variance_parts
-from keelrl.stats.shape import FEW_SEEDS, shape_warning
+from keelrl.stats.shape import TELLING_SEEDS, shape_warning
 from keelrl.store.history import RunHistory
 
 
@@ -24,6 +24,6 @@ def assess(run: RunHistory) -> dict[str, Any]:
 def _caution(scores: list[float]) -> str | None:
     if shape := shape_warning(scores):
         return f"The seeds' scores {shape}, so the interval covers less often than 95%."
-    if 1 < len(scores) < FEW_SEEDS:
-        return f"{len(scores)} seeds can miss a failure that is common, so the interval is rough."
+    if 1 < len(scores) < TELLING_SEEDS:
+        return f"{len(scores)} seeds can miss an occasional failure, and so can the interval."
     return None

@@ -6,6 +6,7 @@ from numpy.typing import ArrayLike
 from keelrl.stats.scores import as_scores
 
 FEW_SEEDS = 5
+TELLING_SEEDS = 10  # with fewer, a hump that holds one seed in four is often missed altogether
 ENOUGH_SEEDS = 30
 
 
