@@ -25,7 +25,6 @@ MARKS = {
     "tests/toy_envs.py:Catch --env-arg zoom=4 --algo dqn --steps 10k --seeds 2": 1,
     "tests/toy_envs.py:Recall --env-arg length=12 --set recurrent=true --steps 100k --seeds 2": 1,
     "tests/toy_envs.py:Recall --env-arg length=12 --steps 100k --seeds 2": None,
-    "examples/home_battery.py:HomeBattery --seeds 2": None,
     "highway-fast-v0 --seeds 2": None,
 }
 
