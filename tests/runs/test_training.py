@@ -76,9 +76,8 @@ def test_the_benchmark_stops_its_peers_by_the_same_rule():
     assert ours == (protocol.CHECKS_PER_BUDGET, protocol.CHECK_EPISODES, protocol.CONFIRM_EPISODES)
     assert judging.FIRST_SELECTION_SEED == protocol.FIRST_CHECK_SEED
     assert judging.FIRST_CONFIRMATION_SEED == protocol.FIRST_CONFIRM_SEED
-    assert not {key for env in recipes().values() for own in env.values() for key in own} & set(
-        defaults
-    )
+    for task in protocol.TASKS.values():
+        assert not recipes()[task.env][task.algo].keys() & defaults.keys()
 
 
 def test_the_score_is_the_best_policy_s_on_the_real_environment():

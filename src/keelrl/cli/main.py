@@ -42,7 +42,7 @@ def train(
     algo: Annotated[
         str | None,
         Option(
-            metavar="NAME", help="ppo, dqn, sac or file.py:Class. The default suits the spaces."
+            metavar="NAME", help="See `keelrl list`; or file.py:Class. The default suits the task."
         ),
     ] = None,
     steps: Annotated[
@@ -56,7 +56,7 @@ def train(
     ] = None,
     addons: Annotated[
         list[str] | None,
-        Option("--with", metavar="ADDON", help="per, or file.py:Class. Repeatable."),
+        Option("--with", metavar="ADDON", help="See `keelrl list`. Repeatable."),
     ] = None,
     settings: Annotated[
         list[str] | None,
