@@ -9,7 +9,7 @@ from jax import Array
 from keelrl.addons.interface import Addon, Rows
 from keelrl.algorithms.interface import Context
 from keelrl.experience import sum_tree
-from keelrl.experience.steps import Batch
+from keelrl.experience.steps import Batch, Steps
 from keelrl.store.settings import setting
 
 
@@ -20,7 +20,7 @@ class State(NamedTuple):
 
 @dataclass(frozen=True)
 class PrioritizedReplay(Addon):
-    """Prioritized replay: draws surprising steps more often. For dqn and sac."""
+    """Prioritized replay: draws surprising steps more often."""
 
     needs_replay: ClassVar[bool] = True
 
@@ -34,7 +34,7 @@ class PrioritizedReplay(Addon):
     def grow(self, state: State, capacity: int) -> State:
         return State(sum_tree.grown_tree(state.tree, capacity), state.top)
 
-    def stored(self, state: State, rows: Rows, context: Context) -> State:
+    def stored(self, state: State, steps: Steps, rows: Any, context: Context) -> State:
         top = jnp.broadcast_to(state.top, rows.index.shape)
         return State(sum_tree.with_priorities(state.tree, rows.index, top), state.top)
 

@@ -5,6 +5,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
+from keelrl.errors import InputError
 from keelrl.experience.scaling import network_input
 from keelrl.spaces.observations import Observation
 from keelrl.spaces.task import Task
@@ -30,6 +31,30 @@ _SHARED: dict[str, tuple[str, dict[str, float]]] = {
         {"gt": 0, "le": 1},
     ),
     "target_period": ("Updates between moves of the target network", {"ge": 1, "le": 10**9}),
+    "rollout": ("Steps per update, over all environments", {"ge": 1, "le": 10_000_000}),
+    "gae_lambda": ("GAE's λ: 0 trusts the critic, 1 the returns", {"ge": 0, "le": 1}),
+    "value_coef": ("Weight of the value loss", {"ge": 0}),
+    "entropy_coef": ("Weight of the entropy bonus", {"ge": 0}),
+    "initial_std": ("First deviation of continuous actions", {"gt": 0}),
+    "epochs": ("Passes over each rollout", {"ge": 1, "le": 1000}),
+    "objective": ("Clip the ratio, or penalise KL", {}),
+    "clip": ("How far the ratio may leave 1 and still gain", {"gt": 0}),
+    "kl_target": ("The KL per update that the penalty adapts to", {"gt": 0}),
+    "kl_penalty": ("The penalty's first weight, β", {"gt": 0}),
+    "recurrent": ("Give the policy a memory (a GRU)", {}),
+    "memory": ("The GRU's width", {"ge": 1, "le": 4096}),
+    "segment": ("Most steps that gradients flow back through", {"ge": 1, "le": 10_000}),
+    "critic_updates": ("Critic updates per actor update", {"ge": 1, "le": 100}),
+    "random_steps": ("Steps of uniformly random actions", {"ge": 0, "le": 2_000_000_000}),
+    "noise": ("Exploration noise: independent, or Ornstein-Uhlenbeck", {}),
+    "noise_std": ("The noise's first deviation, where actions span −1 to 1", {"ge": 0}),
+    "noise_end": ("Its last deviation; none keeps the first", {"ge": 0}),
+    "noise_theta": ("Share of Ornstein-Uhlenbeck noise that fades each step", {"gt": 0, "le": 1}),
+    "saturation_cost": ("Cost on the actor's output before tanh, squared", {"ge": 0}),
+    "epsilon_start": ("First ε", {"ge": 0, "le": 1}),
+    "epsilon_end": ("Last ε", {"ge": 0, "le": 1}),
+    "exploration_fraction": ("Share of the budget in which exploration falls", {"ge": 0, "le": 1}),
+    "initial_q": ("The table's first value, in reward units; a high one explores", {}),
 }
 
 
@@ -44,6 +69,22 @@ def example_input(task: Task) -> Observation:
     images = tuple(jnp.tile(image, task.frames) for image in blank.images)
     stacked = Observation(jnp.tile(blank.features, task.frames), images, blank.mask)
     return network_input(task, None, stacked)
+
+
+def require_one_choice(name: str, task: Task) -> None:
+    if task.actions.n_continuous or len(task.actions.sizes) != 1:
+        others = "--algo ppo" + ("" if task.actions.sizes else " or --algo sac")
+        raise InputError(
+            f"{name} needs one discrete choice, and the actions are {task.actions.space}. "
+            f"Use {others}."
+        )
+
+
+def require_bounded_actions(name: str, task: Task) -> None:
+    actions = task.actions
+    if actions.sizes or not actions.bounded:
+        need = "continuous actions only" if actions.sizes else "finite bounds on every action"
+        raise InputError(f"{name} needs {need}, and they are {actions.space}. Use --algo ppo.")
 
 
 def value_signals(*, q: Array, target: Array, reward_scale: Any) -> dict[str, Array]:

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from keelrl.algorithms.common import example_input, shared, value_signals
+from keelrl.algorithms.common import example_input, require_one_choice, shared, value_signals
 from keelrl.algorithms.interface import Context, Decision, Update
 from keelrl.algorithms.optimizer import annealed, descend, init_adam
 from keelrl.errors import InputError
@@ -47,7 +47,7 @@ class DQN:
     loss: Literal["huber", "squared"] = setting("huber", "The loss on the TD error")
     epsilon_start: float | None = setting(None, "First ε; none is 1, or 0 if noisy", ge=0, le=1)
     epsilon_end: float | None = setting(None, "Last ε; none is 0.05, or 0 if noisy", ge=0, le=1)
-    exploration_fraction: float = setting(0.2, "Share of the budget in which ε falls", ge=0, le=1)
+    exploration_fraction: float = shared("exploration_fraction", 0.2)
     epsilon_points: tuple[tuple[float, float], ...] = setting(
         (), "A schedule of your own, as (share of the budget, ε) pairs"
     )
@@ -65,12 +65,7 @@ class DQN:
     layer_norm: bool = shared("layer_norm", False)
 
     def prepare(self, task: Task) -> Self:
-        if task.actions.n_continuous or len(task.actions.sizes) != 1:
-            others = "--algo ppo" + ("" if task.actions.sizes else " or --algo sac")
-            raise InputError(
-                f"dqn needs one discrete choice, and the actions are {task.actions.space}. "
-                f"Use {others}."
-            )
+        require_one_choice("dqn", task)
         shares = [share for share, _ in self.epsilon_points]
         if shares != sorted(shares) or not all(0 <= x <= 1 for p in self.epsilon_points for x in p):
             raise InputError(

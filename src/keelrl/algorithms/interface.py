@@ -16,6 +16,8 @@ class Context:
 
     task: Task
     key: Any  # a random key for this call alone
+    gamma: Any = 1.0  # the algorithm's discount
+    n_envs: int = 1
     step: Any = 0  # environment steps so far
     update: Any = 0  # updates before this one
     progress: Any = 0.0  # from 0 to 1 over the budget; it falls back when a run is extended
@@ -40,7 +42,10 @@ class Update:
 
 
 class Algorithm(Protocol):
-    """Settings that hold a float are traced, so `act` and `update` cannot branch on them."""
+    """Settings that hold a float are traced, so `act` and `update` cannot branch on them.
+
+    docs/api.md lists the optional parts: a carry, values from `info`, and raw observations.
+    """
 
     @property
     def gamma(self) -> float: ...

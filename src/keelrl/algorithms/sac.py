@@ -7,10 +7,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from keelrl.algorithms.common import example_input, shared, value_signals
+from keelrl.algorithms.common import example_input, require_bounded_actions, shared, value_signals
 from keelrl.algorithms.interface import Context, Decision, Update
 from keelrl.algorithms.optimizer import annealed, descend, init_adam
-from keelrl.errors import InputError
 from keelrl.experience.minibatches import in_turn
 from keelrl.experience.steps import Batch, Transitions
 from keelrl.maths import losses, values
@@ -46,7 +45,7 @@ class SAC:
     gamma: float = shared("gamma", 0.99)
     critics: int = setting(2, "How many critics", ge=1, le=20)
     backup: Literal["min", "mean"] = setting("min", "How the critics' values are combined")
-    critic_updates: int = setting(1, "Critic updates per actor update", ge=1, le=100)
+    critic_updates: int = shared("critic_updates", 1)
     alpha: float = setting(0.1, "The temperature, or its first value if it is learned", gt=0)
     learn_alpha: bool = setting(True, "Adapt the temperature to reach the target entropy")
     target_entropy: float | None = setting(None, "none is minus the number of action dimensions")
@@ -59,7 +58,7 @@ class SAC:
     updates: int = shared("updates", 8)
     batch_size: int = shared("batch_size", 128)
     buffer_size: int = shared("buffer_size", 1_000_000)
-    random_steps: int = setting(1000, "Steps of uniformly random actions", ge=0, le=2_000_000_000)
+    random_steps: int = shared("random_steps", 1000)
     learning_starts: int = shared("learning_starts", 500)
     max_grad_norm: float | None = shared("max_grad_norm", None)
     hidden: tuple[int, ...] | None = shared("hidden", None)
@@ -67,11 +66,8 @@ class SAC:
     layer_norm: bool = shared("layer_norm", False)
 
     def prepare(self, task: Task) -> Self:
-        actions = task.actions
-        if actions.sizes or not actions.bounded:
-            need = "continuous actions only" if actions.sizes else "finite bounds on every action"
-            raise InputError(f"sac needs {need}, and they are {actions.space}. Use --algo ppo.")
-        entropy = -actions.n_continuous if self.target_entropy is None else self.target_entropy
+        require_bounded_actions("sac", task)
+        entropy = -task.actions.n_continuous if self.target_entropy is None else self.target_entropy
         hidden = right_size(task) if self.hidden is None else self.hidden
         return replace(self, hidden=hidden, target_entropy=entropy * 1.0)
 

@@ -28,13 +28,14 @@ def describe(name: str | None = None) -> dict[str, Any]:
         raise unknown_name("algorithm or add-on", name, [*catalog.ALGORITHMS, *catalog.ADDONS])
     choice = catalog.checked_choice("algorithm", name)
     algorithm = catalog.instance_of("algorithm", choice)
+    tuned_as = getattr(algorithm, "recipes_of", choice)
     return {
         "name": catalog.name_of(choice),
         "summary": _summary(algorithm),
         "steps": getattr(algorithm, "default_steps", None),
         "settings": describe_settings(algorithm),
         "run_settings": describe_settings(RunSettings()),
-        "recipes": {env: algos[choice] for env, algos in recipes().items() if choice in algos},
+        "recipes": {env: algos[tuned_as] for env, algos in recipes().items() if tuned_as in algos},
     }
 
 

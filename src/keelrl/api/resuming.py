@@ -1,6 +1,7 @@
 """`keelrl.resume`."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from keelrl.api import arguments
@@ -27,6 +28,7 @@ def resume(
     algo: Any = None,
     addons: Sequence[Any] | None = None,
     network: Any = None,
+    functions: Mapping[str, Any] | None = None,
     workers: int | None = None,
     callbacks: Sequence[Callback] = (),
 ) -> Run:
@@ -53,10 +55,11 @@ def resume(
                 "To carry its policy to another environment, use `keelrl train ENV --init RUN`."
             )
         threads = with_values(RunSettings(), stored.settings).threads
+        code = arguments.as_code(algo, addons, network)
         request = Request(
             env=source,
             eval_env=eval_source,
-            code=arguments.as_code(algo, addons, network),
+            code=replace(code, functions=arguments.as_mapping("functions", functions)),
             steps=total,
             seeds=numbers,
             stop_at=stored.stop_at,

@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from keelrl.api import arguments
@@ -11,7 +12,7 @@ from keelrl.api.results import Run
 from keelrl.envs.source import find_source
 from keelrl.errors import InputError
 from keelrl.runs.crew import Crew
-from keelrl.runs.request import Request
+from keelrl.runs.request import Request, function_name
 from keelrl.runs.settings import RunSettings
 from keelrl.runs.summary import policy_file
 from keelrl.store.config_file import flatten_settings, read_config_file
@@ -56,12 +57,15 @@ def train(
     )
     if (key := option("true_metric", true_metric)) is not None:
         values["true_metric"] = key
+    functions = {name: value for name, value in values.items() if callable(value)}
+    values |= {name: function_name(function) for name, function in functions.items()}
+    code = arguments.as_code(option("algo", algo), option("addons", addons), network)
     threads = with_values(RunSettings(), values).threads
     numbers = arguments.as_seeds(option("seeds", seeds, 1), option("seed", seed, 0))
     request = Request(
         env=source,
         eval_env=eval_source,
-        code=arguments.as_code(option("algo", algo), option("addons", addons), network),
+        code=replace(code, functions=functions),
         steps=arguments.as_steps(option("steps", steps)),
         seeds=numbers,
         stop_at=arguments.as_mark(option("stop_at", stop_at)),

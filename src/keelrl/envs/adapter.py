@@ -27,7 +27,7 @@ class Adapter:
         self.info: Any = {}
         parameters = inspect.signature(env.reset).parameters.values()
         self._takes_seed = any(p.name == "seed" or p.kind is p.VAR_KEYWORD for p in parameters)
-        self._mask_method = _find_attribute(env, "action_masks")
+        self._mask_method = find_attribute(env, "action_masks")
 
     def reset(self, seed: int) -> Any:
         try:
@@ -87,7 +87,7 @@ def _scalar(reward: Any) -> float:
     return float(values.item())
 
 
-def _find_attribute(env: Any, name: str) -> Any:
+def find_attribute(env: Any, name: str) -> Any:
     try:
         return env.get_wrapper_attr(name)
     except AttributeError:

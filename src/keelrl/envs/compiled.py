@@ -1,11 +1,13 @@
 """Environments that are pure JAX functions, and so can live inside a compiled loop."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
+from keelrl.errors import InputError, unknown_name
 from keelrl.spaces.actions import Action
 from keelrl.spaces.observations import Observation
 from keelrl.spaces.task import Task
@@ -46,8 +48,8 @@ def reset_all(env: CompiledEnv, task: Task, keys: Array) -> Worlds:
 
 def step_all(
     env: CompiledEnv, task: Task, keys: Array, worlds: Worlds, action: Action
-) -> tuple[Worlds, Array, Array, Array]:
-    """The worlds one step on, and the reward, `terminated` and `truncated`."""
+) -> tuple[Worlds, Array, Array, Array, Any]:
+    """The worlds one step on, and the reward, `terminated`, `truncated` and `info`."""
     after = jax.vmap(env.step)(keys, worlds.state, task.actions.decode(action, jnp))
     state = jax.tree.map(
         lambda new, old: new.astype(old.dtype).reshape(old.shape), after.state, worlds.state
@@ -57,7 +59,17 @@ def step_all(
     terminated, truncated = (x.reshape(age.shape).astype(bool) for x in after[3:5])
     if env.time_limit is not None:
         truncated |= age >= env.time_limit
-    return Worlds(state, _encode(task, after.obs), age), reward, terminated, truncated
+    return Worlds(state, _encode(task, after.obs), age), reward, terminated, truncated, after.info
+
+
+def numbers_from(info: Any, keys: Sequence[str], count: int) -> dict[str, Array] | None:
+    """One number per environment for each of `keys`."""
+    for key in keys:
+        if key not in (info or {}):
+            raise unknown_name("key of info:", key, info or (), "step must give it every time.")
+        if jnp.size(info[key]) != count:
+            raise InputError(f"info[{key!r}] must be one number or flag. Sum its parts.")
+    return {key: info[key].reshape(count).astype(jnp.float32) for key in keys} or None
 
 
 def select(chosen: Array, if_so: Any, otherwise: Any) -> Any:

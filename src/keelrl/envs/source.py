@@ -17,6 +17,11 @@ from keelrl.store import references
 
 # Packages that register their ids only once imported, and how to get them.
 _FAMILIES = {
+    r"keelrl/": ("keelrl.tasks", "keelrl's own tasks. Install keelrl again"),
+    r"Fetch|HandReach|HandManipulate|(Point|Ant)Maze_": (
+        "gymnasium_robotics",
+        "another package. Install it with: pip install gymnasium-robotics",
+    ),
     r"ALE/": ("ale_py", "keelrl's atari extra. Install it with: pip install ale-py"),
     r"MiniGrid-|BabyAI-": ("minigrid", "another package. Install it with: pip install minigrid"),
     r"(highway|merge|roundabout|parking)-": (

@@ -37,7 +37,10 @@ class TrainingEnvs:
     and actions, and restoring plays them again.
     """
 
-    def __init__(self, envs: Envs, task: Task, name: str, seed: int) -> None:
+    def __init__(
+        self, envs: Envs, task: Task, name: str, seed: int, info_keys: Sequence[str] = ()
+    ) -> None:
+        self.info: dict[str, list[float]] = {key: [] for key in info_keys}  # of the latest step
         self.envs, self.task, self.name, self.seed = envs, task, name, seed
         self.between_episodes: Callable[[], None] | None = None  # called once, before a reset
         self.time = 0  # steps that each environment has taken
@@ -55,6 +58,7 @@ class TrainingEnvs:
         self.time += 1
         try:
             outcome = self.envs.step(action, self._all)
+            self.info = {key: [x or 0.0 for x in self.envs.info_values(key)] for key in self.info}
         except Exception as error:
             raise blame(error, self._place) from None
         self._actions.append(action)

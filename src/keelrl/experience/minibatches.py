@@ -12,6 +12,11 @@ from keelrl.experience.steps import Batch
 T = TypeVar("T")
 
 
+def flattened(rollout: T) -> T:
+    """[time, environment] to [sample], earliest first."""
+    return jax.tree.map(lambda x: x.reshape(x.shape[0] * x.shape[1], *x.shape[2:]), rollout)
+
+
 def as_segments(rollout: T, longest: int) -> T:
     """[time, environment] to [time within a segment, segment]. Segments divide the time evenly."""
     time, envs = jax.tree.leaves(rollout)[0].shape[:2]

@@ -31,6 +31,7 @@ class Replay:
     task: Task
     n_envs: int
     depth: int  # rows per environment; a multiple of the steps added at a time
+    columns: tuple[str, ...] = ()  # what each step's `info` holds
 
     @property
     def capacity(self) -> int:
@@ -84,12 +85,25 @@ class Replay:
             next_obs=next_obs._replace(mask=steps.next_obs.mask),
         )
 
+    def intact(self, state: ReplayState, rows: Array) -> Array:
+        """Whether the frames of these rows are still there."""
+        if self._store and state.frames:
+            return self._store.intact(state.frames, rows)
+        return jnp.ones(rows.shape, bool)
+
     def window(self, rows: Array, n_step: int) -> Array:
         """[n_step, sample]: each row and those that follow it."""
         return (rows + self.n_envs * jnp.arange(n_step)[:, None]) % self.capacity
 
     def n_step_batch(
-        self, state: ReplayState, window: Array, steps: Steps, written: Any, gamma: float
+        self,
+        state: ReplayState,
+        window: Array,
+        steps: Steps,
+        written: Any,
+        gamma: float,
+        *,
+        relabelled: bool = False,
     ) -> Batch:
         """Fold `steps`, read from `window`, into one transition per sample."""
         first = last = jax.tree.map(lambda x: x[0], steps)
@@ -101,12 +115,12 @@ class Replay:
             abandoned = jnp.roll(steps.first, -1, 0)
             ended = steps.terminated | steps.truncated | newest | abandoned
             reward, length = n_step_sum(reward=steps.reward, ended=ended, gamma=gamma)
-            first = self.read(state, window[0])
-            last = self.read(state, (window[0] + self.n_envs * (length - 1)) % self.capacity)
+            if relabelled:
+                last = jax.tree.map(lambda x: x[length - 1, jnp.arange(len(length))], steps)
+            else:  # reading the two again spares gathering every observation in between
+                first = self.read(state, window[0])
+                last = self.read(state, (window[0] + self.n_envs * (length - 1)) % self.capacity)
             discount = discount**length
-        weight = jnp.ones_like(reward)
-        if self._store and state.frames:
-            weight *= self._store.intact(state.frames, window[0])
         return Batch(
             obs=first.obs,
             first=first.first,
@@ -116,7 +130,8 @@ class Replay:
             next_obs=last.next_obs,
             terminated=last.terminated,
             truncated=last.truncated,
-            weight=weight,
+            weight=self.intact(state, window[0]).astype(jnp.float32),
+            info=first.info,
         )
 
     @property
@@ -128,7 +143,8 @@ class Replay:
     def _blank(self) -> Steps:
         obs, flag = self.task.blank_observation(1), np.zeros(1, bool)
         action, reward = self.task.actions.blank(1), np.zeros(1, np.float32)
-        return self._for_table(Steps(obs, flag, action, reward, obs, flag, flag))
+        info = dict.fromkeys(self.columns, reward) or None
+        return self._for_table(Steps(obs, flag, action, reward, obs, flag, flag, info=info))
 
     @property
     def _width(self) -> int:

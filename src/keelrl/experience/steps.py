@@ -1,5 +1,6 @@
 """What happened in an environment, and what an algorithm learns from."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -20,6 +21,10 @@ class Steps(NamedTuple):
     terminated: Any
     truncated: Any
     extras: Any = None  # whatever the algorithm's `act` asked to keep
+    info: Any = None  # by name: numbers from the step's `info`, and add-ons' notes
+
+    def with_notes(self, notes: Mapping[str, Any]) -> "Steps":
+        return self._replace(info={**(self.info or {}), **notes})
 
 
 @jax.tree_util.register_dataclass
@@ -37,13 +42,19 @@ class Batch:
     truncated: Any
     weight: Any
     extras: Any = None
+    info: Any = None
+    # These two come with sequences only.
+    bonus: Any = None  # the part of `reward` that curiosity added, if any did
+    raw_obs: Any = None  # `obs` before it was normalised
 
 
 @dataclass(frozen=True, kw_only=True)
 class Sequences:
-    """An algorithm's request for each fresh rollout, once."""
+    """An algorithm's request for each fresh rollout, and then for `replays` of recent ones."""
 
     steps: int  # per rollout, over all environments
+    replays: int = 0
+    recent: int = 1  # how many of the latest rollouts those are drawn from
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -211,11 +211,21 @@ def _composed(formula: Callable[..., Tensor]) -> Callable[..., Tensor]:
     return rule
 
 
+def _rows(graph: Graph, _: str, values: list[Any], params: Any, shape: Any, dtype: Any) -> Tensor:
+    """table[index], for a constant table."""
+    table, index = values
+    whole_rows = not isinstance(table, Tensor) and params["slice_sizes"] == (1, *table.shape[1:])
+    if not whole_rows or params["dimension_numbers"].start_index_map != (0,):
+        raise InputError("The policy indexes an array in a way that cannot be exported to ONNX.")
+    return graph.node("Gather", [table, graph.reshape(index, index.shape[:-1])], shape, dtype)
+
+
 _RULES: dict[str, Callable[..., Tensor]] = {
     "argmax": _argmax,
     "concatenate": _concatenate,
     "convert_element_type": _convert,
     "dot_general": _dot,
+    "gather": _rows,
     "select_n": _select,
     "clamp": _composed(lambda op, low, x, high: op("Min", op("Max", x, low), high)),
     "erfc": _composed(lambda op, x: op("Sub", 1, op("Erf", x))),

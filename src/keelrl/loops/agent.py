@@ -12,7 +12,7 @@ from keelrl.envs.compiled import select
 from keelrl.experience.frames import filled_stack, push_frame
 from keelrl.experience.scaling import ObservationScale, network_input
 from keelrl.spaces.actions import Action
-from keelrl.spaces.observations import Observation
+from keelrl.spaces.observations import Observation, latest
 from keelrl.spaces.task import Task
 
 # Later than any warm-up.
@@ -50,6 +50,14 @@ class Agent:
 
         return jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), jax.eval_shape(build))
 
+    def inputs(self, scale: ObservationScale | None, obs: Observation) -> Observation:
+        """A stacked observation as the algorithm takes it."""
+        raw = getattr(self.algorithm, "raw_observations", False)
+        return obs if raw else network_input(self.task, scale, obs)
+
+    def newest(self, stacked: Observation) -> Observation:
+        return jax.tree.map(lambda x: latest(x, self.task.frames), stacked._replace(mask=None))
+
     def act(
         self, policy: PolicyState, obs: Observation, first: Any, memory: Memory, context: Context
     ) -> tuple[Action, Memory, Any]:
@@ -57,8 +65,9 @@ class Agent:
         frames = None if memory.frames is None else push_frame(memory.frames, obs, first)
         seen = obs if frames is None else frames._replace(mask=obs.mask)
         carry = select(first, jax.tree.map(jnp.zeros_like, memory.carry), memory.carry)
-        inputs = network_input(self.task, policy.scale, seen)
-        decision = self.algorithm.act(policy.weights, inputs, carry, context)
+        decision = self.algorithm.act(
+            policy.weights, self.inputs(policy.scale, seen), carry, context
+        )
         return decision.action, Memory(frames, decision.carry), decision.extras
 
     def act_trained(

@@ -13,12 +13,14 @@ class Cadence:
     updates: int  # in a cycle
     warm_up: int  # cycles without updates
     depth: int  # replay's rows per environment; 0 without replay
+    recent: int = 0  # rollouts that are kept; 0 if none is replayed
 
     @classmethod
     def of(cls, request: Sequences | Transitions, n_envs: int, budget: int) -> "Cadence":
         length = math.ceil(request.steps / n_envs)
         if isinstance(request, Sequences):
-            return cls(n_envs, length, updates=1, warm_up=0, depth=0)
+            recent = request.recent if request.replays else 0
+            return cls(n_envs, length, 1 + request.replays, warm_up=0, depth=0, recent=recent)
         steps = length * n_envs
         return cls(
             n_envs,

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from keelrl.envs.batch import blame
-from keelrl.envs.compiled import CompiledEnv, Worlds, reset_all, select, step_all
+from keelrl.envs.compiled import CompiledEnv, Worlds, numbers_from, reset_all, select, step_all
 from keelrl.envs.reader import NotFiniteError
 from keelrl.experience.steps import Steps
 from keelrl.loops.agent import Memory, PolicyState
@@ -118,10 +118,11 @@ class CompiledLoop:
         task, n_envs, first = learner.agent.task, learner.cadence.n_envs, worlds.age == 0
         action, memory, extras = learner.act(bits, policy, (worlds.obs, first), memory, clock)
         step_keys = jax.random.split(key_for(bits, Purpose.STEP, clock), n_envs)
-        after, reward, terminated, truncated = step_all(self._env, task, step_keys, worlds, action)
+        after, reward, *ends, info = step_all(self._env, task, step_keys, worlds, action)
         reset_keys = jax.random.split(key_for(bits, Purpose.RESET, clock + 1), n_envs)
-        going_on = select(terminated | truncated, reset_all(self._env, task, reset_keys), after)
-        steps = Steps(worlds.obs, first, action, reward, after.obs, terminated, truncated, extras)
+        going_on = select(ends[0] | ends[1], reset_all(self._env, task, reset_keys), after)
+        info = numbers_from(info, learner.info_keys, n_envs)
+        steps = Steps(worlds.obs, first, action, reward, after.obs, ends[0], ends[1], extras, info)
         return (memory, going_on), steps
 
 

@@ -156,7 +156,7 @@ class CompiledPlayer:
             worlds, memory, returns, lengths, endings, playing = carried
             action, memory = agent.act_trained(policy, worlds.obs, worlds.age == 0, memory)
             step_keys = keys(Purpose.STEP, worlds.age[0])
-            worlds, reward, terminated, truncated = step_all(
+            worlds, reward, terminated, truncated, _ = step_all(
                 self._env, agent.task, step_keys, worlds, action
             )
             returns += jnp.where(playing, reward, 0.0)

@@ -12,9 +12,10 @@ from keelrl.experience.steps import Steps
 from keelrl.loops.agent import Memory, PolicyState
 from keelrl.loops.interface import EnvSnapshot
 from keelrl.loops.keys import seed_bits
-from keelrl.loops.learner import Learner, LearnerState
+from keelrl.loops.learner import Draw, Learner, LearnerState
 from keelrl.loops.numbers import numbers_in, with_numbers
 from keelrl.loops.programs import Compiler, SeedAxis
+from keelrl.loops.python_side import PythonSide
 from keelrl.loops.tally import Tally
 
 
@@ -33,15 +34,19 @@ class HostLoop:
         axis: SeedAxis,
         compiler: Compiler,
         heartbeat: Callable[[int], None],
+        python: PythonSide,
     ) -> None:
         """`heartbeat` hears the count at every step. It may raise: the cycle is then abandoned."""
-        self._heartbeat = heartbeat
+        self._heartbeat, self._python = heartbeat, python
         self.axis, self.envs, self._learner = axis, envs, learner
         self._numbers = jax.device_put(numbers_in(learner))
         self._bits = jax.device_put(axis.join([seed_bits(own.seed) for own in envs]))
         self._init = compiler(axis.over_seeds(self._initial_state, shared=2), "init")
         self._act = compiler(axis.over_seeds(self._acting, shared=2), "act")
         self._learn = compiler(axis.over_seeds(self._learning, shared=2), "learn", donate=(3,))
+        self._draw = compiler(axis.over_seeds(self._drawing, shared=2), "draw", donate=(3,))
+        self._finish = compiler(axis.over_seeds(self._finishing, shared=2), "finish", donate=(3,))
+        self._relabels = learner.chain.does("relabel")
         self.state: Any = None
 
     def start(self, policy: PolicyState | None) -> None:
@@ -53,14 +58,19 @@ class HostLoop:
         assert count == self.stride
         learner, memory = self.state
         steps, later_memory = self._collect(learner.policy, memory, cycle)
-        clock = np.int32(cycle)
-        learner, tally = self._learn(
-            self._numbers, clock, self._bits, learner, steps, memory.frames
-        )
+        shared = self._numbers, np.int32(cycle), self._bits
+        if self._relabels:
+            learner, seen, block = self._draw(*shared, learner, steps, memory.frames)
+            tallies = [seen]
+            if cycle >= self._learner.cadence.warm_up:
+                learner, learned = self._finish(*shared, learner, self._edited(block))
+                tallies.append(learned)
+        else:
+            learner, *tallies = self._learn(*shared, learner, steps, memory.frames)
         self.state = HostState(learner, later_memory)
         for own in self.envs:
             own.mark()
-        return [self.axis.pick(tally, index) for index in range(self.axis.count)]
+        return [Tally.side_by_side(self.axis.pick(tallies, i)) for i in range(self.axis.count)]
 
     def blank_state(self) -> HostState:
         return jax.eval_shape(self._initial_state, self._numbers, None, seed_bits(0))
@@ -88,8 +98,13 @@ class HostLoop:
             )
             for index, own in enumerate(self.envs):
                 now, (action, extras) = own.now, axis.pick(chosen, index)
-                rollouts[index].append((*now, action, extras, *own.step(action)))
-        return axis.join([_stacked(rollout) for rollout in rollouts]), memory
+                rollouts[index].append((*now, action, extras, *own.step(action), own.info))
+        steps = [self._python.collected(_stacked(rollout)) for rollout in rollouts]
+        return axis.join(steps), memory
+
+    def _edited(self, block: Draw) -> Draw:
+        each = (self.axis.pick(block, index) for index in range(self.axis.count))
+        return self.axis.join([Draw(x.index, self._python.relabelled(x.steps)) for x in each])
 
     def _initial_state(self, numbers: Array, policy: Any, bits: Array) -> HostState:
         learner = with_numbers(self._learner, numbers)
@@ -115,11 +130,21 @@ class HostLoop:
     ) -> tuple[LearnerState, Tally]:
         return with_numbers(self._learner, numbers).learn(bits, state, steps, frames, cycle)
 
+    def _drawing(self, numbers: Array, cycle: Array, bits: Array, *arguments: Any) -> Any:
+        state, steps, frames = arguments
+        return with_numbers(self._learner, numbers).draw_block(bits, state, steps, frames, cycle)
+
+    def _finishing(
+        self, numbers: Array, cycle: Array, bits: Array, state: LearnerState, block: Draw
+    ) -> tuple[LearnerState, Tally]:
+        return with_numbers(self._learner, numbers).learn_from_replay(bits, state, block, cycle)
+
 
 def _stacked(rollout: list[tuple[Any, ...]]) -> Steps:
-    *trees, reward, terminated, truncated = zip(*rollout, strict=True)
+    *trees, reward, terminated, truncated, infos = zip(*rollout, strict=True)
     obs, first, action, extras, next_obs = jax.tree.map(
         lambda *rows: np.array(rows), *zip(*trees, strict=True)
     )
     ends = np.array(terminated), np.array(truncated)
-    return Steps(obs, first, action, np.array(reward, np.float32), next_obs, *ends, extras)
+    info = {key: np.array([x[key] for x in infos], np.float32) for key in infos[0]} or None
+    return Steps(obs, first, action, np.array(reward, np.float32), next_obs, *ends, extras, info)

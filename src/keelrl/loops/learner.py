@@ -1,6 +1,7 @@
 """Everything between collected steps and new weights, as pure functions for one seed."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -10,11 +11,14 @@ from jax import Array
 from keelrl.addons.interface import Addon, Rows
 from keelrl.algorithms.interface import Context
 from keelrl.experience.frames import stack_rollout
+from keelrl.experience.minibatches import flattened
 from keelrl.experience.replay import Replay, ReplayState
-from keelrl.experience.scaling import ObservationScale, RewardScale, network_input
+from keelrl.experience.scaling import ObservationScale, RewardScale
 from keelrl.experience.steps import Batch, Steps
+from keelrl.loops import recent
 from keelrl.loops.agent import Agent, Memory, PolicyState
 from keelrl.loops.cadence import Cadence
+from keelrl.loops.chain import Chain
 from keelrl.loops.keys import Purpose, key_for
 from keelrl.loops.signals import Ledger, episode_signals
 from keelrl.loops.tally import Tally, repeat
@@ -28,10 +32,18 @@ class LearnerState(NamedTuple):
     obs_scale: ObservationScale | None
     reward_scale: RewardScale | None
     ledger: Ledger
+    recent: Steps | None = None  # [rollout, time, environment], for sequences that are replayed
 
     @property
     def policy(self) -> PolicyState:
         return PolicyState(self.algorithm.policy, self.obs_scale)
+
+
+class Draw(NamedTuple):
+    """What an update learns from. A block of them has one more axis in front."""
+
+    index: Array  # [sample]
+    steps: Steps  # [n_step, sample]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,18 +56,34 @@ class Learner:
     normalize_obs: bool
     normalize_rewards: bool
     clip_rewards: bool
+    reward_weight: float
     budget: float
     first_budget: float
 
     @property
+    def chain(self) -> Chain:
+        return Chain(self.addons)
+
+    @property
+    def info_keys(self) -> tuple[str, ...]:
+        return info_keys_of(self.agent.algorithm, *self.addons)
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """All that `Steps.info` holds."""
+        return (*self.info_keys, *(name for addon in self.addons for name in addon.notes()))
+
+    @property
     def replay(self) -> Replay | None:
-        cadence = self.cadence
-        return Replay(self.agent.task, cadence.n_envs, cadence.depth) if cadence.depth else None
+        n_envs, depth = self.cadence.n_envs, self.cadence.depth
+        return Replay(self.agent.task, n_envs, depth, self.columns) if depth else None
 
     def context(self, key: Array, step: Any) -> Context:
         return Context(
             task=self.agent.task,
             key=key,
+            gamma=self.agent.algorithm.gamma,
+            n_envs=self.cadence.n_envs,
             step=step,
             progress=jnp.minimum(step / self.budget, 1.0),
             exploration_progress=jnp.minimum(step / self.first_budget, 1.0),
@@ -67,22 +95,21 @@ class Learner:
         obs_scale = ObservationScale.empty(task) if self.normalize_obs else None
         state = LearnerState(
             self.agent.algorithm.init(replace(context, initial_policy=start and start.weights)),
-            tuple(
-                addon.init(replay.capacity if replay else 0, _part(context, index))
-                for index, addon in enumerate(self.addons)
-            ),
+            self.chain.init(replay.capacity if replay else 0, context),
             replay.empty() if replay else None,
             start.scale if start else obs_scale,
             RewardScale.empty(n_envs) if self.normalize_rewards else None,
             Ledger.empty(n_envs),
         )
+        if self.cadence.recent:
+            kept = recent.empty(self.agent, state.policy, self.cadence, self.columns, context)
+            state = state._replace(recent=kept)
         return jax.tree.map(lambda x: jnp.asarray(x, jnp.result_type(x)), state)  # no weak types
 
     def grown(self, state: LearnerState) -> LearnerState:
         """The state of a run with a smaller replay, in this one's."""
         assert self.replay and state.replay
-        pairs = zip(self.addons, state.addons, strict=True)
-        addons = tuple(addon.grow(own, self.replay.capacity) for addon, own in pairs)
+        addons = self.chain.grow(state.addons, self.replay.capacity)
         return state._replace(replay=self.replay.grown(state.replay), addons=addons)
 
     def act(self, bits: Array, policy: PolicyState, moment: Any, memory: Memory, step: Any) -> Any:
@@ -94,81 +121,141 @@ class Learner:
         self, bits: Array, state: LearnerState, steps: Steps, frames: Any, cycle: Any
     ) -> tuple[LearnerState, Tally]:
         """Take in one cycle's steps. `frames` is the policy's frame stack from before them."""
-        gamma = self.agent.algorithm.gamma
-        reward = jnp.sign(steps.reward) if self.clip_rewards else steps.reward
-        ledger, seen = episode_signals(self.agent.task, state.ledger, steps, reward, gamma)
-        steps = steps._replace(reward=reward)
-        state = state._replace(
-            ledger=ledger,
-            obs_scale=state.obs_scale and state.obs_scale.including(steps.obs),
-            reward_scale=state.reward_scale and state.reward_scale.including(steps, gamma),
-        )
+        state, steps, seen = self._take_in(bits, state, steps, frames, cycle)
         if self.replay:
-            state, learned = self._learn_from_replay(bits, state, steps, cycle)
+            state, learned = self.learn_from_replay(bits, state, None, cycle)
         else:
-            steps = steps if frames is None else stack_rollout(frames, steps)
-            state, learned = self._learn_from_rollout(bits, state, steps, cycle)
+            state, learned = self._learn_from_rollouts(bits, state, steps, cycle)
         return state, seen.joined(learned)
 
-    def _learn_from_rollout(
-        self, bits: Array, state: LearnerState, steps: Steps, cycle: Any
-    ) -> tuple[LearnerState, Tally]:
-        context = self._update_context(bits, state, cycle, update=cycle)
-        steps = self._with_reward_terms(state.addons, steps, context)
-        ones = jnp.ones_like(steps.reward)
-        batch = Batch(**steps._asdict(), discount=self.agent.algorithm.gamma * ones, weight=ones)
-        return self._update(state, batch, None, context)
+    def draw_block(
+        self, bits: Array, state: LearnerState, steps: Steps, frames: Any, cycle: Any
+    ) -> tuple[LearnerState, Tally, Draw]:
+        """The first half of `learn`, for when Python must see the samples before the updates."""
+        state, _, seen = self._take_in(bits, state, steps, frames, cycle)
+        numbers = self._first_update(cycle) + jnp.arange(self.cadence.updates)
+        block = jax.vmap(lambda number: self._draw(bits, state, state.replay, cycle, number))(
+            numbers
+        )
+        if state.obs_scale:  # relabelled goals may lie where no real one ever does
+            some = jax.tree.map(lambda x: x[0, 0], block.steps.obs)
+            state = state._replace(obs_scale=state.obs_scale.including(self.agent.newest(some)))
+        return state, seen, block
 
-    def _learn_from_replay(
-        self, bits: Array, state: LearnerState, steps: Steps, cycle: Any
+    def learn_from_replay(
+        self, bits: Array, state: LearnerState, block: Draw | None, cycle: Any
     ) -> tuple[LearnerState, Tally]:
+        """A cycle's updates, on `block` or else on samples drawn for each in turn."""
         replay: Any = self.replay
-        request: Any = self.agent.algorithm.experience()
-        cadence = self.cadence
-        written = (cycle + 1) * cadence.length
-        index = replay.first_row(written - cadence.length) + jnp.arange(cadence.steps)
-        new = Rows(index=index, filled=replay.size(written), capacity=replay.capacity)
-        context = self.context(key_for(bits, Purpose.STORE, cycle), cycle * cadence.steps)
-        stored = replay.add(state.replay, steps, written - cadence.length)
-        addons = tuple(a.stored(own, new, c) for a, own, c in self._each(state.addons, context))
+        stored, first = state.replay, self._first_update(cycle)
 
         def update(state: LearnerState, number: Array) -> tuple[LearnerState, Tally]:
-            context = self._update_context(bits, state, cycle, update=number)
-            draw_key = key_for(bits, Purpose.SAMPLE, number)
-            rows = replace(
-                new, index=jax.random.randint(draw_key, (request.batch_size,), 0, new.filled)
+            context = self._update_context(bits, state, cycle, number)
+            if block:
+                index, steps = jax.tree.map(lambda x: x[number - first], block)
+                steps = self._clipped(steps)
+            else:
+                index, steps = self._draw(bits, state, stored, cycle, number)
+            rows, window = self._rows(index, cycle), replay.window(index, len(steps.reward))
+            state, steps, _, signals = self._with_reward_terms(state, steps, context)
+            batch = replay.n_step_batch(
+                stored, window, steps, rows.written, context.gamma, relabelled=bool(block)
             )
-            for addon, own, part in self._each(state.addons, context):
-                rows = replace(rows, index=addon.sample(own, rows, part))
-            window = replay.window(rows.index, request.n_step)
-            steps = self._with_reward_terms(state.addons, replay.read(stored, window), context)
-            batch = replay.n_step_batch(stored, window, steps, written, self.agent.algorithm.gamma)
-            return self._update(state, batch, rows, context)
+            return self._update(state, batch, rows, context, signals)
 
-        first = (cycle - cadence.warm_up) * cadence.updates
-        count = jnp.where(first >= 0, cadence.updates, 0)
-        state, tally = repeat(update, state._replace(addons=addons, replay=None), first, count)
+        count = jnp.where(first >= 0, self.cadence.updates, 0)
+        state, tally = repeat(update, state._replace(replay=None), first, count)
         return state._replace(replay=stored), tally
 
+    def _take_in(
+        self, bits: Array, state: LearnerState, steps: Steps, frames: Any, cycle: Any
+    ) -> tuple[LearnerState, Steps, Tally]:
+        """Log, store and update the statistics. The steps come back with their frames stacked."""
+        context = self.context(key_for(bits, Purpose.STORE, cycle), cycle * self.cadence.steps)
+        raw, steps, rows = steps, self._clipped(steps), None
+        ledger, seen = episode_signals(context.task, state.ledger, raw, steps.reward, context.gamma)
+        if replay := self.replay:
+            before = cycle * self.cadence.length
+            rows = self._rows(replay.first_row(before) + jnp.arange(self.cadence.steps), cycle)
+            assert state.replay
+            state = state._replace(replay=replay.add(state.replay, steps, before))
+        addons = self.chain.stored(state.addons, steps, rows, context)
+        stacked = steps if frames is None else stack_rollout(frames, steps)
+        rewarded = self.chain.rewarded(addons, stacked, context)
+        state = state._replace(
+            addons=addons,
+            ledger=ledger,
+            obs_scale=state.obs_scale and state.obs_scale.including(steps.obs),
+            reward_scale=state.reward_scale
+            and state.reward_scale.including(rewarded, context.gamma),
+        )
+        return state, stacked, seen
+
+    def _learn_from_rollouts(
+        self, bits: Array, state: LearnerState, fresh: Steps, cycle: Any
+    ) -> tuple[LearnerState, Tally]:
+        def update(state: LearnerState, steps: Steps, number: Any) -> tuple[LearnerState, Tally]:
+            context = self._update_context(bits, state, cycle, number)
+            state, steps, bonus, signals = self._with_reward_terms(state, steps, context)
+            ones = jnp.ones_like(steps.reward)
+            more = {"discount": context.gamma * ones, "weight": ones, "bonus": bonus}
+            batch = Batch(**steps._asdict(), **more, raw_obs=steps.obs)
+            return self._update(state, batch, None, context, signals)
+
+        if not state.recent:
+            return update(state, fresh, cycle)
+        kept, first = recent.including(state.recent, fresh, cycle), cycle * self.cadence.updates
+
+        def replay(state: LearnerState, number: Array) -> tuple[LearnerState, Tally]:
+            key = key_for(bits, Purpose.SAMPLE, number)
+            return update(state, recent.draw(kept, key, cycle, newest=number == first), number)
+
+        state, tally = repeat(replay, state._replace(recent=None), first, self.cadence.updates)
+        return state._replace(recent=kept), tally
+
+    def _draw(self, bits: Array, state: LearnerState, stored: Any, cycle: Any, number: Any) -> Draw:
+        """Sample and relabel."""
+        replay: Any = self.replay
+        request: Any = self.agent.algorithm.experience()
+        context, rows = self._update_context(bits, state, cycle, number), self._rows(None, cycle)
+        key = key_for(bits, Purpose.SAMPLE, number)
+        rows = replace(rows, index=jax.random.randint(key, (request.batch_size,), 0, rows.filled))
+        rows = self.chain.sample(state.addons, rows, context)
+        rows = replace(
+            rows, read=partial(replay.read, stored), intact=partial(replay.intact, stored)
+        )
+        steps = rows.read(replay.window(rows.index, request.n_step))
+        return Draw(rows.index, self.chain.relabel(state.addons, steps, rows, context))
+
+    def _with_reward_terms(
+        self, state: LearnerState, steps: Steps, context: Context
+    ) -> tuple[LearnerState, Steps, Array | None, dict[str, Any]]:
+        """Also gives the bonus alone, and the add-ons' signals."""
+        own = jax.tree.map(lambda x: x[0], steps) if self.replay else flattened(steps)
+        addons, signals = self.chain.learn(state.addons, own, context)
+        reward = self.chain.rewarded(state.addons, steps, context).reward
+        if (bonus := self.chain.bonus(state.addons, steps, context)) is not None:
+            reward = self.reward_weight * reward + bonus * context.reward_scale
+            signals["bonus"] = bonus.mean() * context.reward_scale
+        if self.chain.does("relabel", "reward", "bonus"):
+            signals["largest_reward"] = jnp.abs(reward).max()
+        return state._replace(addons=addons), steps._replace(reward=reward), bonus, signals
+
     def _update(
-        self, state: LearnerState, batch: Batch, rows: Rows | None, context: Context
+        self, state: LearnerState, batch: Batch, rows: Rows | None, context: Context, signals: Any
     ) -> tuple[LearnerState, Tally]:
         """Normalise, weigh, update, feed back."""
         batch = replace(
             batch,
-            obs=network_input(self.agent.task, state.obs_scale, batch.obs),
-            next_obs=network_input(self.agent.task, state.obs_scale, batch.next_obs),
+            obs=self.agent.inputs(state.obs_scale, batch.obs),
+            next_obs=self.agent.inputs(state.obs_scale, batch.next_obs),
             reward=batch.reward / context.reward_scale,
         )
-        for addon, own, part in self._each(state.addons, context):
-            batch = replace(batch, weight=addon.weigh(own, batch, rows, part))
+        batch = self.chain.weighed(state.addons, batch, rows, context)
         result = self.agent.algorithm.update(state.algorithm, batch, context)
         same_shape(error=result.error, weight=batch.weight)
-        addons = tuple(
-            addon.feedback(own, result.error, rows, part)
-            for addon, own, part in self._each(state.addons, context)
-        )
-        tally = Tally.of({name: (value, 1) for name, value in result.signals.items()})
+        addons = self.chain.feedback(state.addons, result.error, rows, context)
+        tally = Tally.of({name: (x, 1) for name, x in {**result.signals, **signals}.items()})
         return state._replace(algorithm=result.state, addons=addons), tally
 
     def _update_context(self, bits: Array, state: LearnerState, cycle: Any, update: Any) -> Context:
@@ -176,16 +263,21 @@ class Learner:
         scale = state.reward_scale.divisor if state.reward_scale else 1.0
         return replace(context, update=update, reward_scale=scale)
 
-    def _with_reward_terms(self, states: tuple[Any, ...], steps: Steps, context: Context) -> Steps:
-        for addon, own, part in self._each(states, context):
-            steps = steps._replace(reward=addon.reward(own, steps, part))
-        return steps
+    def _first_update(self, cycle: Any) -> Any:
+        """Negative during the warm-up."""
+        return (cycle - self.cadence.warm_up) * self.cadence.updates
 
-    def _each(self, states: tuple[Any, ...], context: Context) -> list[tuple[Addon, Any, Context]]:
-        pairs = enumerate(zip(self.addons, states, strict=True))
-        return [(addon, own, _part(context, index)) for index, (addon, own) in pairs]
+    def _rows(self, index: Any, cycle: Any) -> Rows:
+        replay: Any = self.replay
+        written = (cycle + 1) * self.cadence.length
+        filled = replay.size(written)
+        return Rows(index=index, filled=filled, capacity=replay.capacity, written=written)
+
+    def _clipped(self, steps: Steps) -> Steps:
+        return steps._replace(reward=jnp.sign(steps.reward)) if self.clip_rewards else steps
 
 
-def _part(context: Context, index: int) -> Context:
-    """An add-on's context. Its key is folded from the top, where no algorithm's count reaches."""
-    return replace(context, key=jax.random.fold_in(context.key, 2**31 - 1 - index))
+def info_keys_of(*parts: Any) -> tuple[str, ...]:
+    """What an algorithm and add-ons read from the environment's `info`."""
+    asked = (key for part in parts for key in getattr(part, "info_keys", tuple)())
+    return tuple(dict.fromkeys(asked))

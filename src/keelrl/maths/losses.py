@@ -53,6 +53,28 @@ def temperature_loss(*, log_alpha: Array, log_prob: Array, target_entropy: Any) 
     return -jnp.exp(log_alpha) * (jax.lax.stop_gradient(log_prob) + target_entropy)
 
 
+def gate_loss(*, rejection: Array, worth: Array, cost: ArrayLike) -> Array:
+    """g·C − (1 − g)·A. Its slope in g is C + A, so g rises where A < −C.
+
+    With a plus before the second term, it would reject the good samples.
+    """
+    same_shape(rejection=rejection, worth=worth)
+    return rejection * cost - (1 - rejection) * worth
+
+
+def adapt_rejection_cost(*, cost: Array, rejection_rate: Array, step: ArrayLike) -> Array:
+    """Raise C while over 70% is rejected, and lower it while under 10% is, never below 0."""
+    direction = jnp.where(rejection_rate > 0.7, 1.0, jnp.where(rejection_rate < 0.1, -1.0, 0.0))
+    return jnp.maximum(cost + step * direction, 0.0)
+
+
+def correlation(x: Array, y: Array) -> Array:
+    """Pearson's, over all samples. It is 0 if either does not vary."""
+    same_shape(x=x, y=y)
+    spread = x.std() * y.std()
+    return jnp.where(spread > 1e-7, ((x - x.mean()) * (y - y.mean())).mean() / spread, 0.0)
+
+
 def standardize_advantages(advantage: Array, weight: Array) -> Array:
     """Mean 0 and deviation 1 over the samples that count. A lone sample is left as it is."""
     same_shape(advantage=advantage, weight=weight)

@@ -30,6 +30,29 @@ def gae(*, td_error: Array, ended: Array, gamma: ArrayLike, lam: ArrayLike) -> A
     return jax.lax.scan(step_back, last, (td_error, ended), reverse=True)[1]
 
 
+def off_policy_advantage(
+    *, td_error: Array, ratio: Array, ended: Array, gamma: ArrayLike, lam: ArrayLike
+) -> Array:
+    """ρ_t·A_t, where A_t = δ_t + γλ·ρ_{t+1}·A_{t+1}. With truncated ratios it is V-trace."""
+    same_shape(td_error=td_error, ratio=ratio, ended=ended)
+
+    def step_back(later: Array, now: tuple[Array, ...]) -> tuple[Array, Array]:
+        delta, rho, cut = now
+        weighted = rho * (delta + jnp.where(cut, 0.0, gamma * lam * later))
+        return weighted, weighted
+
+    last = jnp.zeros_like(td_error[0])
+    return jax.lax.scan(step_back, last, (td_error, ratio, ended), reverse=True)[1]
+
+
+def shaping_term(
+    *, potential: Array, next_potential: Array, terminated: Array, gamma: ArrayLike
+) -> Array:
+    """γΦ(s′) − Φ(s), with Φ = 0 after termination."""
+    same_shape(potential=potential, next_potential=next_potential, terminated=terminated)
+    return jnp.where(terminated, 0.0, gamma * next_potential) - potential
+
+
 def n_step_sum(*, reward: Array, ended: Array, gamma: ArrayLike) -> tuple[Array, Array]:
     """The discounted sum of each column up to its first ending, and how many steps it took in."""
     same_shape(reward=reward, ended=ended)

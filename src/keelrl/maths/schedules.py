@@ -14,3 +14,8 @@ def piecewise_linear(x: Any, points: Sequence[tuple[Any, Any]]) -> Array:
     for (x0, y0), (x1, y1) in pairwise(points):
         y += (y1 - y0) * jnp.clip((x - x0) / jnp.maximum(x1 - x0, 1e-12), 0, 1)
     return y
+
+
+def falling(progress: Any, start: Any, end: Any, fraction: Any) -> Array:
+    """From `start` to `end` over the first `fraction` of training."""
+    return piecewise_linear(progress, ((0.0, start), (fraction, end)))

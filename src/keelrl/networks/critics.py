@@ -1,4 +1,4 @@
-"""Networks whose output is an action value."""
+"""Networks whose output is a value."""
 
 import jax
 import jax.numpy as jnp
@@ -33,6 +33,20 @@ class QNetwork(nn.Module):
         return dueling(value=out[..., 0], advantage=out[..., 1:]) if self.dueling else out
 
 
+class Scorer(nn.Module):
+    """One number for an observation, and for whatever vectors are given beside it."""
+
+    task: Task
+    hidden: tuple[int, ...]
+    activation: Activation
+    gain: float = 1.0
+
+    @nn.compact
+    def __call__(self, obs: Observation, *vectors: Array) -> Array:
+        x = jnp.concatenate([Encoder()(obs), *vectors], -1)
+        return Linear(1, self.gain)(Body(self.task, self.hidden, self.activation)(x))[..., 0]
+
+
 class CriticEnsemble(nn.Module):
     """Q(s, a) for continuous actions from `count` critics, as [critics, batch]."""
 
@@ -43,10 +57,11 @@ class CriticEnsemble(nn.Module):
     count: int
 
     @nn.compact
-    def __call__(self, obs: Observation, action: Array) -> Array:
+    def __call__(self, obs: Observation, action: Array, first: int | None = None) -> Array:
+        """With `first`, only that many of them."""
         x = jnp.concatenate([Encoder()(obs), action], -1)
         bodies = [
             Body(self.task, self.hidden, self.activation, self.layer_norm)
             for _ in range(self.count)
         ]
-        return jnp.stack([Linear(1, 0.5)(body(x))[..., 0] for body in bodies])
+        return jnp.stack([Linear(1, 0.5)(body(x))[..., 0] for body in bodies[:first]])

@@ -1,4 +1,4 @@
-"""From an observation to one vector."""
+"""From an observation or an action to one vector."""
 
 import math
 
@@ -8,6 +8,7 @@ from flax import linen as nn
 from jax import Array
 
 from keelrl.networks.layers import Linear
+from keelrl.spaces.actions import Action, ActionCodec
 from keelrl.spaces.observations import Observation
 
 
@@ -40,6 +41,14 @@ def patches(images: Array, kernel: int, stride: int) -> Array:
     shifts = [(down, across) for down in range(span) for across in range(span)]
     rows, columns = rows - span + 1, columns - span + 1
     return jnp.concatenate([blocks[:, r : r + rows, c : c + columns] for r, c in shifts], -1)
+
+
+def action_vector(actions: ActionCodec, action: Action) -> Array:
+    """Choices one-hot, and then the continuous part as the environment got it."""
+    parts = [nn.one_hot(action.discrete[..., i], size) for i, size in enumerate(actions.sizes)]
+    if actions.n_continuous:
+        parts.append(jnp.clip(action.continuous, -1, 1) if actions.bounded else action.continuous)
+    return jnp.concatenate(parts, -1)
 
 
 class Encoder(nn.Module):

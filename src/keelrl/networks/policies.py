@@ -38,7 +38,6 @@ class ActorCritic(nn.Module):
     @nn.compact
     def __call__(self, obs: Observation, first: Array, state: Array | None) -> Judgement:
         """`obs` and `first` are [time, batch]; `state` is the memory before the first of them."""
-        actions = self.task.actions
         x = Encoder()(obs)
         if state is not None:
             x = ACTIVATIONS[self.activation](Linear(self.memory, name="embedding")(x))
@@ -46,17 +45,8 @@ class ActorCritic(nn.Module):
             x = jnp.concatenate([x, state], -1)
         acting = Body(self.task, self.hidden, self.activation, name="actor")(x)
         judging = Body(self.task, self.hidden, self.activation, name="critic")(x)
-        discrete = continuous = None
-        if actions.sizes:
-            logits = Linear(sum(actions.sizes), POLICY_GAIN, name="logits")(acting)
-            discrete = Categorical.from_logits(logits, actions.sizes, obs.mask)
-        if actions.n_continuous:
-            mean = Linear(actions.n_continuous, POLICY_GAIN, name="mean")(acting)
-            start = nn.initializers.constant(jnp.log(self.initial_std))
-            log_std = self.param("log_std", start, (actions.n_continuous,))
-            continuous = Gaussian(mean, jnp.broadcast_to(log_std, mean.shape))
-        value = Linear(1, name="value")(judging)[..., 0]
-        return Judgement(ActionDistribution(discrete, continuous), value, state)
+        policy = _distribution(self, acting, obs.mask)
+        return Judgement(policy, Linear(1, name="value")(judging)[..., 0], state)
 
     @nn.nowrap
     def judge_each(self, weights: Any, obs: Observation, state: Array | None) -> Judgement:
@@ -69,6 +59,46 @@ class ActorCritic(nn.Module):
         as_step = jax.tree.map(lambda x: x[None], obs)
         judgement = self.apply(weights, as_step, jnp.zeros((1, count), bool), state)
         return jax.tree.map(lambda x: x.reshape(*leading, *x.shape[2:]), judgement)
+
+
+class Actor(nn.Module):
+    """A policy for any action space, which shares nothing with its critic."""
+
+    task: Task
+    hidden: tuple[int, ...]
+    activation: Activation
+    initial_std: float = 1.0
+
+    @nn.compact
+    def __call__(self, obs: Observation) -> ActionDistribution:
+        x = Body(self.task, self.hidden, self.activation)(Encoder()(obs))
+        return _distribution(self, x, obs.mask)
+
+
+def _distribution(owner: Actor | ActorCritic, x: Array, mask: Any) -> ActionDistribution:
+    actions, discrete, continuous = owner.task.actions, None, None
+    if actions.sizes:
+        logits = Linear(sum(actions.sizes), POLICY_GAIN, name="logits")(x)
+        discrete = Categorical.from_logits(logits, actions.sizes, mask)
+    if actions.n_continuous:
+        mean = Linear(actions.n_continuous, POLICY_GAIN, name="mean")(x)
+        start = nn.initializers.constant(jnp.log(owner.initial_std))
+        log_std = owner.param("log_std", start, (actions.n_continuous,))
+        continuous = Gaussian(mean, jnp.broadcast_to(log_std, mean.shape))
+    return ActionDistribution(discrete, continuous)
+
+
+class DeterministicActor(nn.Module):
+    """Gives the action before tanh."""
+
+    task: Task
+    hidden: tuple[int, ...]
+    activation: Activation
+
+    @nn.compact
+    def __call__(self, obs: Observation) -> Array:
+        x = Body(self.task, self.hidden, self.activation)(Encoder()(obs))
+        return Linear(self.task.actions.n_continuous, POLICY_GAIN)(x)
 
 
 class SquashedActor(nn.Module):

@@ -29,7 +29,12 @@ def command_for(config: RunConfig) -> str:
 
 def missing_from_command(config: RunConfig) -> list[str]:
     """What only the user's own Python can give."""
-    parts = {"algo": "algorithm", "addons": "add-ons", "network": "network"}
+    parts = {
+        "algo": "algorithm",
+        "addons": "add-ons",
+        "network": "network",
+        "functions": "potential",
+    }
     return [
         *["environment"] * (config.env_ref is None),
         *["evaluation environment"] * (config.eval_env is not None),

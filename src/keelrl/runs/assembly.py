@@ -1,7 +1,7 @@
 """Builds a run's learner from its configuration. Training, resuming and loading all start here."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -39,11 +39,11 @@ class Assembly:
     def compiler(self, *, users_env: bool = False, seeds: int | None = None) -> CachingCompiler:
         """`users_env` says that the programs hold a user's JAX environment."""
         config, learner = self.config, self.learner
-        if users_env or config.custom:
+        if users_env or set(config.custom) - {"functions"}:
             return CachingCompiler(None)
         shaping = [
             {
-                name: "traced" if isinstance(value, float) else value
+                name: "outside" if isinstance(value, float) or callable(value) else value
                 for name, value in values_of(part).items()
             }
             for part in (self.agent.algorithm, *learner.addons)
@@ -80,10 +80,11 @@ def assemble(config: RunConfig, code: Code, *, to_train: bool = True) -> Assembl
     algorithm = with_values(catalog.instance_of("algorithm", algo), config.settings).prepare(task)
     own = {catalog.name_of(addon): addon for addon in code.addons}
     addons = tuple(
-        with_values(
+        configured(
             catalog.instance_of("add-on", own.get(name) or _built_in("add-on", name)),
+            name,
             config.settings,
-            f"{name}.",
+            code,
         )
         for name in (config.addons if to_train else ())
     )
@@ -94,10 +95,18 @@ def assemble(config: RunConfig, code: Code, *, to_train: bool = True) -> Assembl
         normalize_obs=settings.normalize_obs,
         normalize_rewards=settings.normalize_rewards,
         clip_rewards=settings.clip_rewards,
+        reward_weight=settings.reward_weight,
         budget=float(config.steps),
         first_budget=float(config.first_steps),
     )
     return Assembly(config, settings, learner)
+
+
+def configured(addon: Any, name: str, values: dict[str, Any], code: Code) -> Any:
+    """The add-on with its settings, and with the functions that stand for some of them."""
+    addon = with_values(addon, values, f"{name}.")
+    given = {key: code.functions.get(f"{name}.{key}") for key in values_of(addon)}
+    return replace(addon, **{key: function for key, function in given.items() if function})
 
 
 def _built_in(kind: str, name: str) -> str:
@@ -111,8 +120,10 @@ def _built_in(kind: str, name: str) -> str:
 
 
 def _require_custom_code(config: RunConfig, code: Code, to_train: bool) -> None:
-    for part, flag in (("algo", " (--algo)"), ("network", ""), ("addons", " (--with)")):
-        if part in config.custom and not getattr(code, part) and (to_train or part != "addons"):
+    needed = {"algo": " (--algo)", "network": ""}
+    needed |= {"addons": " (--with)", "functions": " in Python"} if to_train else {}
+    for part, flag in needed.items():
+        if part in config.custom and not getattr(code, part):
             raise InputError(
                 f"The run was trained with code of your own, and keelrl never imports code that a "
                 f"run folder names. Pass it again as {part}=...{flag}."

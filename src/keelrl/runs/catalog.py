@@ -11,12 +11,28 @@ ALGORITHMS = {
     "ppo": "keelrl.algorithms.ppo:PPO",
     "dqn": "keelrl.algorithms.dqn:DQN",
     "sac": "keelrl.algorithms.sac:SAC",
+    "td3": "keelrl.algorithms.td3:TD3",
+    "ddpg": "keelrl.algorithms.ddpg:DDPG",
+    "trpo": "keelrl.algorithms.trpo:TRPO",
+    "rgpo": "keelrl.algorithms.rgpo:RGPO",
+    "a2c": "keelrl.algorithms.a2c:A2C",
+    "off-policy-a2c": "keelrl.algorithms.off_policy_a2c:OffPolicyA2C",
+    "actor-critic": "keelrl.algorithms.actor_critic:QActorCritic",
+    "reinforce": "keelrl.algorithms.reinforce:Reinforce",
+    "q-learning": "keelrl.algorithms.q_learning:QLearning",
+    "sarsa": "keelrl.algorithms.sarsa:Sarsa",
 }
-ADDONS = {"per": "keelrl.addons.per:PrioritizedReplay"}
+ADDONS = {
+    "per": "keelrl.addons.per:PrioritizedReplay",
+    "her": "keelrl.addons.her:Hindsight",
+    "shaping": "keelrl.addons.shaping:Shaping",
+    "rnd": "keelrl.addons.rnd:RandomDistillation",
+    "icm": "keelrl.addons.icm:Curiosity",
+}
 _KINDS = {"algorithm": ALGORITHMS, "add-on": ADDONS}
 _NEEDS = {
     "algorithm": ("gamma", "n_envs", "prepare", "experience", "init", "act", "update"),
-    "add-on": ("needs_replay", "init", "stored", "sample", "reward", "weigh", "feedback"),
+    "add-on": ("needs_replay", "needs_python", "init", "stored", "sample", "reward", "weigh"),
 }
 
 
@@ -26,12 +42,12 @@ def checked_choice(kind: str, choice: Any) -> Any:
         return choice
     if ":" in choice or choice.endswith(".py"):
         return absolute_reference(choice)
-    if choice.lower() in _KINDS[kind]:
-        return choice.lower()
+    if (name := choice.lower().replace("_", "-")) in _KINDS[kind]:
+        return name
+    if kind == "add-on" and name in ALGORITHMS:
+        raise InputError(f"{choice} is an algorithm, not an add-on. Use --algo {name}.")
     if kind == "algorithm" and choice.lower() in ADDONS:
-        raise InputError(
-            f"{choice} is an add-on, not an algorithm. Use --algo dqn --with {choice}."
-        )
+        raise InputError(f"{choice} is an add-on, not an algorithm. Use --with {choice}.")
     raise unknown_name(kind, choice, _KINDS[kind])
 
 

@@ -1,5 +1,6 @@
 """Makes the environments and the loop that a run's configuration calls for."""
 
+import copy
 import random
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -9,9 +10,10 @@ import gymnasium as gym
 import numpy as np
 
 from keelrl.envs.batch import Envs, LocalEnvs
-from keelrl.envs.gymnax import GymnaxEnv
+from keelrl.envs.gymnax import GymnaxEnv, SteppedGymnax
+from keelrl.envs.methods import Methods
 from keelrl.envs.remote import RemoteEnvs
-from keelrl.envs.source import EnvSource
+from keelrl.envs.source import EnvSource, is_gymnax
 from keelrl.envs.training import TrainingEnvs
 from keelrl.envs.twins import TWINS
 from keelrl.envs.vector import VectorEnvs
@@ -19,6 +21,7 @@ from keelrl.loops.compiled import CompiledLoop
 from keelrl.loops.host import HostLoop
 from keelrl.loops.interface import Loop
 from keelrl.loops.programs import SeedAxis
+from keelrl.loops.python_side import PythonSide
 from keelrl.runs.assembly import Assembly
 
 
@@ -26,6 +29,9 @@ def open_envs(source: EnvSource, assembly: Assembly, count: int, first: Any = No
     """`count` environments, unless the source is one object or makes vectors. `first` is made."""
     first = source.make() if first is None else first
     task, owned = assembly.task, source.instance is None
+    if is_gymnax(first):  # an add-on's Python has taken it off the compiled loop
+        stepped = SteppedGymnax(first, with_info=bool(assembly.learner.info_keys))
+        return LocalEnvs([copy.copy(stepped) for _ in range(count)], task)
     if isinstance(first, gym.vector.VectorEnv):
         return VectorEnvs(first, task, owned=owned)
     if not owned:
@@ -37,22 +43,27 @@ def open_envs(source: EnvSource, assembly: Assembly, count: int, first: Any = No
 
 
 def open_loop(
-    source: EnvSource, assembly: Assembly, seeds: Sequence[int], heartbeat: Callable[[int], None]
+    source: EnvSource,
+    assembly: Assembly,
+    seeds: Sequence[int],
+    heartbeat: Callable[[int], None],
+    methods: Methods,
 ) -> Loop:
     config, learner = assembly.config, assembly.learner
+    task, info_keys = assembly.task, learner.info_keys
     axis = SeedAxis(len(seeds), batched=bool(assembly.settings.vmap))
     compiler = assembly.compiler(
         users_env=config.loop == "compiled", seeds=axis.count * axis.batched
     )
     if config.loop == "host":
+        python, count = PythonSide(learner.addons, task, methods), learner.cadence.n_envs
         envs = [
-            TrainingEnvs(
-                open_envs(source, assembly, learner.cadence.n_envs), assembly.task, config.env, seed
-            )
+            TrainingEnvs(open_envs(source, assembly, count), task, config.env, seed, info_keys)
             for seed in seeds
         ]
-        return HostLoop(learner, envs, axis, compiler, heartbeat)
-    env = TWINS[config.env] if config.loop == "twin" else GymnaxEnv(source.make())
+        return HostLoop(learner, envs, axis, compiler, heartbeat, python)
+    twin = config.loop == "twin"
+    env = TWINS[config.env] if twin else GymnaxEnv(source.make(), with_info=bool(info_keys))
     return CompiledLoop(learner, env, config.env, seeds, axis, compiler)
 
 

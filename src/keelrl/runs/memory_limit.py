@@ -23,12 +23,15 @@ def require_memory(assembly: Assembly, workers: int) -> None:
         task, name, rows = assembly.task, "rollout", learner.cadence.steps
         pixels = sum(image.size for image in task.blank_observation(1).images)
         needed = rows * 2 * 5 * task.frames * (pixels + task.observations.n_features)
+        if learner.cadence.recent > 1:
+            name, rows = "recent", learner.cadence.recent
+            needed += rows * needed // 5 * (1 if pixels else 4)
     room = max(USABLE_SHARE * total_memory() / at_once - WORKER_BYTES, 0.1 * WORKER_BYTES)
     if needed > room:
         fits = int(float(f"{0.9 * rows * room / needed:.1e}"))
         fewer = f", or fewer than {at_once} seeds at a time (--workers)" if at_once > 1 else ""
         raise InputError(
-            f"A {name} of {rows:,} steps needs {needed / 1e9:,.1f} GB for each seed, and there is "
+            f"{name}={rows:,} needs {needed / 1e9:,.1f} GB for each seed, and there is "
             f"room for {room / 1e9:,.1f} GB. Use --set {name}={fits}{fewer}."
         )
 

@@ -1,25 +1,28 @@
 """Settles every choice in a run, or refuses it. Later layers win: defaults, recipe, the user."""
 
 import platform
+from contextlib import closing
 from dataclasses import replace
 from importlib import metadata
 from typing import Any
 
 import jax
 
-from keelrl.addons.interface import Addon
+from keelrl.addons.interface import overrides
 from keelrl.envs import atari
+from keelrl.envs.methods import Methods
 from keelrl.envs.twins import twin_of
-from keelrl.errors import InputError, unknown_name
-from keelrl.experience.steps import Transitions
+from keelrl.errors import InputError
+from keelrl.loops.learner import info_keys_of
 from keelrl.runs import catalog
-from keelrl.runs.assembly import assemble
+from keelrl.runs.assembly import assemble, configured
+from keelrl.runs.combining import require_combination, require_known
 from keelrl.runs.events import Link
 from keelrl.runs.inspection import Inspection, inspect_env
 from keelrl.runs.memory_limit import require_memory
-from keelrl.runs.probe import require_true_metric
+from keelrl.runs.probe import require_info, require_true_metric
 from keelrl.runs.recipes import recipes
-from keelrl.runs.request import Plan, Request
+from keelrl.runs.request import Plan, Request, function_name
 from keelrl.runs.settings import RunSettings
 from keelrl.runs.warm_start import inherited_settings, require_fit
 from keelrl.spaces.description import describe_space
@@ -45,33 +48,47 @@ def make_plan(_: Link, request: Request) -> Plan:
     algo, notes = _choose_algorithm(request, seen.task, earlier)
     algorithm, code = catalog.instance_of("algorithm", algo), replace(request.code, algo=algo)
     addons = {catalog.name_of(a): catalog.instance_of("add-on", a) for a in code.addons}
-    _require_known(given, catalog.name_of(algo), algorithm, addons)
+    require_known(given, catalog.name_of(algo), algorithm, addons)
 
-    recipe_name, recipe = _recipe_for(request, algo)
+    recipe_name, recipe = _recipe_for(request, algo, algorithm)
+    suggested = {key: x for addon in addons.values() for key, x in addon.suggests.items()}
     for_init = getattr(algorithm, "settings_for_init", {}) if earlier else {}
-    unchanged = recipe | base | for_init | _forced_by_env(seen, given)
+    unchanged = suggested | recipe | base | for_init | _forced_by_env(seen, given)
     values = unchanged | given
     usual_steps = recipe.get("steps") or getattr(algorithm, "default_steps", DEFAULT_STEPS)
     steps = request.steps or usual_steps
     usual = _all_values(
         with_values(algorithm, unchanged).prepare(seen.task),
         with_values(RunSettings(), unchanged),
-        addons,
-        unchanged,
+        {name: with_values(addon, unchanged, f"{name}.") for name, addon in addons.items()},
     )
     algorithm = with_values(algorithm, values).prepare(seen.task)
-    _require_combination(catalog.name_of(algo), algorithm, addons)
     settings = _settled(with_values(RunSettings(), values), request, seen, algorithm.n_envs)
-    all_values = _all_values(algorithm, settings, addons, values)
+    require_combination(catalog.name_of(algo), algorithm, addons, settings)
+    with closing(Methods(request.env)) as methods:
+        addons = {
+            name: configured(addon, name, values, code).prepare(seen.task, methods)
+            for name, addon in addons.items()
+        }
+    all_values = _all_values(algorithm, settings, addons)
     changed = {name: usual[name] for name in given if usual[name] != all_values[name]}
     if settings.true_metric and seen.n_envs is None:
         require_true_metric(request.env, settings)
+    info_keys = info_keys_of(algorithm, *addons.values())
+    if info_keys and seen.n_envs is None:
+        notes += require_info(request.env, settings, info_keys, always=seen.compiled)
 
-    has_twin = settings.twin and not request.env.args and twin_of(spec)
+    in_python = any(x.needs_python or overrides(x, "relabel") for x in addons.values())
+    has_twin = settings.twin and not request.env.args and not info_keys and twin_of(spec)
+    loop: Any = "compiled" if seen.compiled else "twin" if has_twin else "host"
+    if in_python and loop != "host":
+        loop = "host"
+        notes.append("an add-on calls Python, so the environment is stepped from Python too")
     custom = {
         "algo": not catalog.is_built_in(algo),
         "addons": not all(map(catalog.is_built_in, code.addons)),
         "network": code.network is not None,
+        "functions": bool(code.functions),
     }
     config = RunConfig(
         env=request.env.name,
@@ -90,7 +107,7 @@ def make_plan(_: Link, request: Request) -> Plan:
         threshold=spec.reward_threshold if spec and not request.env.args else None,
         init=str(request.init) if request.init else None,
         recipe=recipe_name,
-        loop="compiled" if seen.compiled else "twin" if has_twin else "host",
+        loop=loop,
         device=jax.default_backend(),
         observation_space=describe_space(seen.task.observations.space),
         action_space=describe_space(seen.task.actions.space),
@@ -110,18 +127,13 @@ def package_versions() -> dict[str, str]:
     return ours | {name: metadata.version(name) for name in packages}
 
 
-def _all_values(
-    algorithm: Any, settings: RunSettings, addons: dict[str, Any], values: dict[str, Any]
-) -> dict[str, Any]:
-    return (
-        values_of(algorithm)
-        | values_of(settings)
-        | {
-            f"{name}.{key}": value
-            for name, addon in addons.items()
-            for key, value in values_of(with_values(addon, values, f"{name}.")).items()
-        }
-    )
+def _all_values(algorithm: Any, settings: RunSettings, addons: dict[str, Any]) -> dict[str, Any]:
+    of_addons = {
+        f"{name}.{key}": function_name(value) if callable(value) else value
+        for name, addon in addons.items()
+        for key, value in values_of(addon).items()
+    }
+    return values_of(algorithm) | values_of(settings) | of_addons
 
 
 def _choose_algorithm(
@@ -146,12 +158,13 @@ def _choose_algorithm(
     ]
 
 
-def _recipe_for(request: Request, algo: Any) -> tuple[str | None, dict[str, Any]]:
+def _recipe_for(request: Request, algo: Any, algorithm: Any) -> tuple[str | None, dict[str, Any]]:
     wanted = with_values(RunSettings(), request.settings).recipe
     spec = request.env.spec
     if not (wanted and spec and catalog.is_built_in(algo)) or request.env.args:
         return None, {}
     family = "ALE" if atari.is_atari(spec) else spec.id
+    algo = getattr(algorithm, "recipes_of", algo)
     recipe = recipes().get(family, {}).get(algo, {})
     return f"{family}/{algo}" if recipe else None, recipe
 
@@ -181,47 +194,3 @@ def _settled(settings: RunSettings, request: Request, seen: Inspection, n_envs: 
         vmap=vmap and not shared_object,
         env_workers=1 if seen.n_envs or seen.compiled else max(min(wanted, n_envs), 1),
     )
-
-
-def _require_known(
-    given: dict[str, Any], algo: str, algorithm: Any, addons: dict[str, Any]
-) -> None:
-    known = [*values_of(algorithm), *values_of(RunSettings())]
-    known += [f"{name}.{key}" for name, addon in addons.items() for key in values_of(addon)]
-    for name in given:
-        if name in known:
-            continue
-        if (addon := name.partition(".")[0]) in catalog.ADDONS and addon not in addons:
-            raise InputError(f"{name} belongs to an add-on that is not in use. Add --with {addon}.")
-        if name in ("steps", "seeds", "seed", "algo", "stop_at", "workers"):
-            raise InputError(f"{name} is an option, not a setting. Use --{name.replace('_', '-')}.")
-        if _OTHER_NAMES.get(name) in known:
-            raise InputError(
-                f"Unknown {algo} setting {name!r}. Did you mean {_OTHER_NAMES[name]!r}?"
-            )
-        raise unknown_name(f"{algo} setting", name, known, f"`keelrl list {algo}` shows them all.")
-
-
-# What other libraries call our settings, where spelling alone would not lead to them.
-_OTHER_NAMES = {
-    "learning_rate": "lr",
-    "discount": "gamma",
-    "net_arch": "hidden",
-    "n_steps": "rollout",
-    "train_freq": "train_every",
-    "gradient_steps": "updates",
-    "target_update_interval": "target_period",
-    "vf_coef": "value_coef",
-    "exploration_final_eps": "epsilon_end",
-}
-
-
-def _require_combination(algo: str, algorithm: Any, addons: dict[str, Any]) -> None:
-    for name, addon in addons.items():
-        if addon.needs_replay and not isinstance(algorithm.experience(), Transitions):
-            raise InputError(
-                f"{name} needs replay, and {algo} has none. Use --algo dqn or --algo sac."
-            )
-    samplers = [name for name, addon in addons.items() if type(addon).sample is not Addon.sample]
-    if len(samplers) > 1:
-        raise InputError(f"{' and '.join(samplers)} each choose the rows to replay. Keep one.")

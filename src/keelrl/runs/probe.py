@@ -1,8 +1,9 @@
 """Random play on a run's environment: the baseline and the faults that the doctor reads."""
 
-from collections.abc import Iterator
+import difflib
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import gymnasium as gym
@@ -55,6 +56,24 @@ def play_baseline(_: Link, job: tuple[EnvSource, RunSettings]) -> dict[str, Any]
         "true_metric": asdict(metric) if settings.true_metric else None,
         "findings": [asdict(finding) for finding in findings_from(evidence)],
     }
+
+
+def require_info(
+    source: EnvSource, settings: RunSettings, keys: Sequence[str], *, always: bool
+) -> list[str]:
+    """Refuse a key that looks misspelt. Unless it must `always` be there, a rare one is noted."""
+    notes = []
+    for key in keys:
+        with open_prober(source, replace(settings, true_metric=key)) as prober:
+            if prober.first_episode(SEARCH_SECONDS).true_metric:
+                continue
+        given = sorted(prober.info_keys)
+        if always or not given or difflib.get_close_matches(key, given, cutoff=0.75):
+            hint = f"Its info has {', '.join(given)}." if given else "Its info is empty."
+            hint += " Give the key at every step, as 0 where there is nothing to report."
+            raise unknown_name(f"key of {source.name}'s info:", key, given, hint)
+        notes.append(f"a random episode gave no info[{key!r}]; where it is missing it counts as 0")
+    return notes
 
 
 def require_true_metric(source: EnvSource, settings: RunSettings) -> None:

@@ -15,6 +15,12 @@ class Code:
     algo: Any = None
     addons: tuple[Any, ...] = ()
     network: Any = None
+    functions: dict[str, Any] = field(default_factory=dict)  # by the setting that each stands for
+
+
+def function_name(function: Any) -> str:
+    """What config.json holds in its place."""
+    return f"<{getattr(function, '__name__', 'function').strip('<>')}>"
 
 
 @dataclass(frozen=True, kw_only=True)

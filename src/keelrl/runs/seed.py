@@ -72,8 +72,9 @@ class Seed:
         record.add(tally)
         record.cycle, record.step = cycle, step
 
-    def log(self, policy: PolicyState, ledger: Ledger) -> None:
-        self.record.evidence |= ledger.facts()
+    def log(self, policy: PolicyState, ledger: Ledger, evidence: dict[str, Any]) -> None:
+        """`evidence` holds arrays that the algorithm keeps for the report."""
+        self.record.evidence |= ledger.facts() | jax.tree.map(np.ndarray.tolist, evidence)
         self._publish("metrics", self.record.close_row({"weight_norm": _norm(policy.weights)}))
 
     def report_progress(self, step: int) -> None:

@@ -15,6 +15,9 @@ class RunSettings:
     normalize_obs: bool = setting(True, "Standardise observations by their running moments")
     normalize_rewards: bool = setting(True, "Divide rewards by the running spread of returns")
     clip_rewards: bool = setting(False, "Learn from each reward's sign only; on for Atari")
+    reward_weight: float = setting(
+        1.0, "Weight of the reward beside icm's or rnd's bonus; 0 is curiosity alone", ge=0
+    )
     ignore_obs: tuple[str, ...] = setting((), "Parts of a Dict or Tuple observation to leave out")
     action_mask: bool = setting(True, "Obey the environment's action mask, if it has one")
     frame_stack: int = setting(1, "Latest observations seen at once; 4 for Atari", ge=1, le=64)

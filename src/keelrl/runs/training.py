@@ -13,6 +13,7 @@ import jax
 import numpy as np
 
 from keelrl.envs.batch import LocalEnvs
+from keelrl.envs.methods import Methods
 from keelrl.errors import KeelError
 from keelrl.loops.agent import PolicyState
 from keelrl.loops.host import HostLoop
@@ -65,7 +66,8 @@ class Training:
         self._link, self._assembly, self._numbers = link, assembly, seeds
         self._clock = self._saved_at = self._told_at = time.perf_counter()
         self._run, self._cadence = RunFolder(job.folder), assembly.learner.cadence
-        self._loop = open_loop(job.env, assembly, seeds, self._heartbeat)
+        self._methods = Methods(job.env)
+        self._loop = open_loop(job.env, assembly, seeds, self._heartbeat, self._methods)
         self._judge = Judge(assembly, job.eval_env or job.env, self._heartbeat)
         self._shares_env = job.env.instance is not None and job.eval_env is None
         self._total = self._cadence.cycles(assembly.config.steps)
@@ -74,6 +76,7 @@ class Training:
         self._rows = sorted(
             _evenly(self._total, checks * max(ROWS_PER_CHECK, 100 // checks)) | self._checks
         )
+        self._evidence = getattr(assembly.agent.algorithm, "evidence", lambda state: {})
         self._seeds: list[Seed] = []
         self._save_cost = 0.0
 
@@ -101,6 +104,7 @@ class Training:
             seed.close()
         self._judge.close()
         self._loop.close()
+        self._methods.close()
 
     def _begin(self) -> int:
         loop, learner, run = self._loop, self._assembly.learner, self._run
@@ -137,7 +141,8 @@ class Training:
                 seed.advance(tally, cycle, cycle * self._cadence.steps)
                 if cycle == next_row:
                     learner = self._loop.state.learner
-                    seed.log(*self._loop.axis.pick((learner.policy, learner.ledger), index))
+                    shown = learner.policy, learner.ledger, self._evidence(learner.algorithm)
+                    seed.log(*self._loop.axis.pick(shown, index))
         return cycle
 
     def _judge_where_due(self, cycle: int) -> None:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -69,6 +70,29 @@ class ObservationCodec:
         columns = numbers + categories or [xp.zeros((count, 0))]
         return Observation(xp.concatenate(columns, axis=1, dtype=np.float32), tuple(images))
 
+    @cached_property
+    def columns(self) -> list[np.ndarray | None]:
+        """For each leaf: where it lies among the encoded features, or None for an image."""
+        ends, found = {True: 0, False: self.n_numbers}, []
+        for leaf, layout in self._parts():
+            is_numbers = isinstance(leaf.space, spaces.Box)
+            size = math.prod(leaf.space.shape) * (layout == "flat")
+            found.append(ends[is_numbers] + np.arange(size) if layout == "flat" else None)
+            ends[is_numbers] += size
+        return found
+
+    def decode(self, obs: Observation, frames: int = 1) -> list[np.ndarray]:
+        """The newest frame's leaves, batched. Resized or gray images stay so."""
+        features, images, leaves = latest(obs.features, frames), iter(obs.images), []
+        for (leaf, layout), columns in zip(self._parts(), self.columns, strict=True):
+            if columns is not None:
+                leaves.append(as_member(features[:, columns], leaf.space))
+                continue
+            image = latest(next(images), frames)
+            image = image.transpose(0, 3, 1, 2) if layout == "channels_first" else image
+            leaves.append(image[..., 0] if len(leaf.space.shape) == 2 else image)
+        return leaves
+
     def describe_images(self) -> list[str]:
         return [
             f"{leaf.name} {leaf.space.shape} is read as an image, {layout.replace('_', ' ')}"
@@ -82,6 +106,16 @@ class ObservationCodec:
 
     def _parts(self) -> list[tuple[Leaf, str]]:
         return list(zip(self.leaves, self.layouts, strict=True))
+
+
+def latest(stacked: Any, frames: int) -> Any:
+    return stacked[..., stacked.shape[-1] // frames * (frames - 1) :]
+
+
+def as_member(encoded: np.ndarray, space: Any) -> np.ndarray:
+    """A leaf's encoded columns, as a batch in its own shape and type."""
+    values = encoded if isinstance(space, spaces.Box) else encoded + options_of(space)[1]
+    return values.reshape(len(values), *space.shape).astype(space.dtype)
 
 
 def options_of(space: Any) -> tuple[np.ndarray, np.ndarray]:

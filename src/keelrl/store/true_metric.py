@@ -63,6 +63,6 @@ def value_in(info: Any, key: str) -> float | None:
     array = np.asarray(value)
     if array.size != 1 or array.dtype.kind not in "fiub" or not np.isfinite(array).all():
         raise InputError(
-            f"info[{key!r}] is {value!r:.60}. A true metric must be one finite number or flag."
+            f"info[{key!r}] is {value!r:.60}. It must be one finite number or flag."
         )
     return float(array.item())

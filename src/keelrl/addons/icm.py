@@ -1,0 +1,63 @@
+"""The intrinsic curiosity module."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+from keelrl.addons import novelty
+from keelrl.addons.interface import Addon, Rows
+from keelrl.addons.novelty import State
+from keelrl.algorithms.common import example_input
+from keelrl.algorithms.interface import Context
+from keelrl.experience.scaling import network_input
+from keelrl.experience.steps import Steps
+from keelrl.maths.distributions import Categorical
+from keelrl.networks.encoder import action_vector
+from keelrl.networks.predictors import Dynamics
+from keelrl.spaces.task import Task
+from keelrl.store.settings import setting
+
+
+@dataclass(frozen=True)
+class Curiosity(Addon):
+    """ICM: a bonus for steps whose outcome surprises, in what actions can change."""
+
+    weight: float = novelty.weight_setting()
+    fade: bool = novelty.fade_setting()
+    lr: float = setting(1e-3, "Its networks' learning rate", ge=0)
+    hidden: tuple[int, ...] = setting((64,), "Its networks' hidden widths", ge=1, le=8192)
+    features: int = setting(16, "Size of the vector that is predicted", ge=1, le=8192)
+
+    def init(self, capacity: int, context: Context) -> State:
+        task, obs = context.task, example_input(context.task)
+        action = action_vector(task.actions, task.actions.blank(1))
+        weights = Dynamics(self.hidden, self.features).init(context.key, obs, action, obs)
+        return novelty.start(weights, None, context)
+
+    def stored(self, state: State, steps: Steps, rows: Rows | None, context: Context) -> State:
+        return novelty.seen(state, steps)
+
+    def errors(self, weights: Any, state: State, steps: Steps, task: Task) -> tuple[Array, Array]:
+        """The forward model's, and the inverse model's."""
+        obs, next_obs = (network_input(task, state.inputs, x) for x in (steps.obs, steps.next_obs))
+        action, sizes = action_vector(task.actions, steps.action), task.actions.sizes
+        guess, miss = Dynamics(self.hidden, self.features).apply(weights, obs, action, next_obs)
+        inverse = ((guess - action)[..., sum(sizes) :] ** 2).sum(-1)
+        if sizes:
+            choices = Categorical.from_logits(guess[..., : sum(sizes)], sizes)
+            inverse -= choices.log_prob(steps.action.discrete)
+        return (miss**2).mean(-1), inverse
+
+    def bonus(self, state: State, steps: Steps, context: Context) -> Array:
+        error, _ = self.errors(state.model.weights, state, steps, context.task)
+        return novelty.bonus(self, state, error, context)
+
+    def learn(self, state: State, steps: Steps, context: Context) -> tuple[State, dict[str, Array]]:
+        def loss(weights: Any, part: Steps) -> Array:
+            return jnp.add(*self.errors(weights, state, part, context.task)).mean()
+
+        forward, inverse = self.errors(state.model.weights, state, steps, context.task)
+        signals = {"icm_error": forward.mean(), "icm_inverse_loss": inverse.mean()}
+        return novelty.trained(self, state, loss, steps, forward, context), signals

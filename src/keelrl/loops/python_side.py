@@ -1,0 +1,38 @@
+"""Runs add-ons' plain Python on steps, between the compiled calls of the host loop."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import jax
+
+from keelrl.addons.interface import Addon, EnvMethods, overrides
+from keelrl.experience.steps import Steps
+from keelrl.spaces.task import Task
+
+Edit = Callable[[Steps], Steps]
+
+
+class PythonSide:
+    def __init__(self, addons: Sequence[Addon], task: Task, methods: EnvMethods) -> None:
+        wanting = [addon for addon in addons if addon.needs_python]
+        others = [addon for addon in wanting if not overrides(addon, "relabel")]
+        relabelling = [addon for addon in wanting if overrides(addon, "relabel")]
+        # Frames are stacked only once they are read back.
+        self._fresh = [addon.in_python(replace(task, frames=1), methods) for addon in others]
+        self._again = [addon.in_python(task, methods) for addon in relabelling + others]
+
+    def collected(self, steps: Steps) -> Steps:
+        return _edited(steps, self._fresh)
+
+    def relabelled(self, steps: Steps) -> Steps:
+        return _edited(steps, self._again)
+
+
+def _edited(steps: Steps, edits: Sequence[Edit]) -> Steps:
+    if not edits:
+        return steps
+    shape, count = steps.reward.shape, steps.reward.size
+    steps = jax.tree.map(lambda x: x.reshape(count, *x.shape[len(shape) :]), steps)
+    for edit in edits:
+        steps = edit(steps)
+    return jax.tree.map(lambda x: x.reshape(shape + x.shape[1:]), steps)

@@ -1,0 +1,51 @@
+"""Flip one bit at a time until they all match a goal."""
+
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+
+from keelrl.errors import InputError
+
+MOST_BITS = 1000
+
+
+class BitFlip(gym.Env[dict[str, np.ndarray], Any]):
+    """Every step but the one that reaches the goal pays −1. An episode has `bits` steps at most."""
+
+    def __init__(self, bits: int = 20) -> None:
+        if not isinstance(bits, int) or not 1 <= bits <= MOST_BITS:
+            raise InputError(f"bits must be a whole number from 1 to {MOST_BITS:,}, not {bits!r}.")
+        self.bits = bits
+        self.action_space = spaces.Discrete(bits)
+        keys = "observation", "achieved_goal", "desired_goal"
+        self.observation_space = spaces.Dict({key: spaces.Box(0, 1, (bits,)) for key in keys})
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        self._state = self._goal = np.zeros(self.bits, np.float32)
+        while (self._state == self._goal).all():
+            self._state, self._goal = self.np_random.integers(2, size=(2, self.bits)).astype("f")
+        self._time = 0
+        return self._observe(), {}
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        self._state[action] = 1 - self._state[action]
+        self._time += 1
+        reached = bool(self.compute_terminated(self._state, self._goal, {}))
+        late = self._time >= self.bits and not reached
+        return self._observe(), reached - 1.0, reached, late, {"is_success": reached}
+
+    def compute_terminated(self, achieved_goal: Any, desired_goal: Any, info: Any) -> Any:
+        return (achieved_goal == desired_goal).all(-1)
+
+    def compute_reward(self, achieved_goal: Any, desired_goal: Any, info: Any) -> Any:
+        return self.compute_terminated(achieved_goal, desired_goal, info) - 1.0
+
+    def _observe(self) -> dict[str, np.ndarray]:
+        return {
+            "observation": self._state.copy(),
+            "achieved_goal": self._state.copy(),
+            "desired_goal": self._goal.copy(),
+        }
