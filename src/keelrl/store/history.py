@@ -3,12 +3,12 @@
 import csv
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple, TypeVar
+from typing import Annotated, NamedTuple, TypeVar
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field
 
-from keelrl.store.files import damaged, read_json
+from keelrl.store.files import damaged, read_json, validated
 from keelrl.store.findings import Finding
 from keelrl.store.run_config import RunConfig
 from keelrl.store.run_folder import RunFolder
@@ -135,7 +135,7 @@ def _read_seed(run: RunFolder, config: RunConfig, seed: int) -> SeedHistory:
         _read_signals(folder.metrics) if folder.metrics.exists() else {},
         (_read(_Checks, folder.evaluations) or _Checks()).evaluations,
         _read(Evidence, folder.evidence) or Evidence(),
-        result=_read(Result, folder.result) if finished else None,
+        result=validated(Result, finished, folder.result) if finished else None,
         failure=None if finished else _read(Failure, folder.failure),
     )
 
@@ -144,13 +144,7 @@ M = TypeVar("M", bound=BaseModel)
 
 
 def _read(model: type[M], path: Path) -> M | None:
-    if not path.exists():
-        return None
-    try:
-        return model.model_validate(read_json(path))
-    except ValidationError as error:
-        first: Any = error.errors()[0]
-        raise damaged(path, f"{'.'.join(map(str, first['loc']))}: {first['msg']}") from None
+    return validated(model, read_json(path), path) if path.exists() else None
 
 
 def _read_signals(path: Path) -> dict[str, Curve]:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from keelrl.errors import InputError
-from keelrl.store.files import damaged, read_json, write_json
+from keelrl.store.files import damaged, read_json, validated, write_json
 from keelrl.store.run_config import FORMAT, RunConfig
 
 LOCK = ".lock"
@@ -80,8 +80,6 @@ class RunFolder:
         write_json(self.config, dataclasses.asdict(config))
 
     def read_config(self) -> RunConfig:
-        from pydantic import TypeAdapter, ValidationError
-
         if not self.config.is_file():
             problem = "has no config.json" if self.path.exists() else "does not exist"
             raise InputError(f"{self.path} {problem}. Give the folder that `keelrl train` printed.")
@@ -91,11 +89,7 @@ class RunFolder:
                 f"{self.path} is in format {stored['format']}, newer than the {FORMAT} that this "
                 "keelrl reads. Upgrade keelrl."
             )
-        try:
-            return TypeAdapter(RunConfig).validate_python(stored)
-        except ValidationError as error:
-            first = error.errors()[0]
-            raise damaged(self.config, f"{first['loc'][0]}: {first['msg']}") from None
+        return validated(RunConfig, stored, self.config)
 
     def finished_result(self, config: RunConfig, seed: int) -> dict[str, Any] | None:
         """None for a seed that has yet to finish, which an extension can make true again."""
