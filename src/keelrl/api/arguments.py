@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -98,15 +99,15 @@ def stored_source(config: RunConfig, env: Any, env_args: Any) -> EnvSource:
             f"This run was trained on a Python object ({config.env}), which it cannot name. "
             "Give the environment again with --env, or env=..."
         )
+    args = as_mapping("env_args", env_args)
     try:
-        source = find_source(config.env_ref if env is None else env)
+        source = find_source(config.env_ref if env is None else env, args)
     except InputError as error:
         moved = " If the run's environment has moved, give it with --env." * (env is None)
         raise InputError(f"{error}{moved}") from None
-    args = as_mapping("env_args", env_args)
     same = env is None or source.name.rpartition(":")[2] == config.env.rpartition(":")[2]
     if same and source.instance is None:
         if config.env_args is None and not args:
             raise InputError("This run's env_args were Python objects. Pass them again too.")
         args = (config.env_args or {}) | args
-    return find_source(config.env_ref if env is None else env, args)
+    return replace(source, args=args)

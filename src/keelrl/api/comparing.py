@@ -16,12 +16,13 @@ def compare(
     normalize: bool = False,
 ) -> dict[str, Any]:
     """Say which of some runs or tables of scores is better, or that it cannot be told."""
-    return compare_candidates(
+    comparison, _ = compare_candidates(
         read_candidates(arguments.as_names(candidates)),
         paired=paired,
         mark=arguments.as_mark(mark, "mark"),
         normalize=normalize,
     )
+    return comparison
 
 
 def power(

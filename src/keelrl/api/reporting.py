@@ -6,7 +6,7 @@ from typing import Any
 from keelrl.api import arguments
 from keelrl.api.arguments import PathLike
 from keelrl.comparing.comparison import compare_candidates
-from keelrl.comparing.sources import normalized, on_common_tasks, read_candidates
+from keelrl.comparing.sources import read_candidates
 from keelrl.diagnosis.assessment import assess
 from keelrl.errors import InputError, unknown_name
 from keelrl.reporting.canvas import render
@@ -42,9 +42,9 @@ def report(
         target = target or RunFolder(candidates[0].runs[0].path).report
     else:
         mark = arguments.as_mark(mark, "mark")
-        outcome = compare_candidates(candidates, paired=paired, mark=mark, normalize=normalize)
-        shown = on_common_tasks(candidates)[0]
-        shown = normalized(shown) if outcome["normalized"] else shown
+        outcome, shown = compare_candidates(
+            candidates, paired=paired, mark=mark, normalize=normalize
+        )
         page, target = comparison_report(shown, outcome, assessments), target or _default_target()
     try:
         write_text(target, page.html)

@@ -26,7 +26,8 @@ def compare_candidates(
     paired: bool | None = None,
     mark: float | None = None,
     normalize: bool = False,
-) -> dict[str, Any]:
+) -> tuple[dict[str, Any], list[Candidate]]:
+    """The comparison, and the candidates as it took them: on common tasks, and perhaps scaled."""
     _require_several(given)
     candidates, findings = on_common_tasks(given)
     across_tasks = len(candidates[0].scores) > 1
@@ -65,7 +66,7 @@ def compare_candidates(
         "candidates": described,
         "pairs": pairs,
         "findings": [asdict(finding) for finding in by_severity(findings)],
-    }
+    }, candidates
 
 
 def _require_several(given: Sequence[Candidate]) -> None:
