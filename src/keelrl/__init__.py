@@ -10,6 +10,7 @@ from keelrl.errors import InputError, KeelError, RunError
 from keelrl.version import __version__
 
 if TYPE_CHECKING:
+    from keelrl.api.bandits import bandit
     from keelrl.api.catalog import describe
     from keelrl.api.checking import check
     from keelrl.api.comparing import compare, power
@@ -20,14 +21,18 @@ if TYPE_CHECKING:
     from keelrl.api.reporting import report
     from keelrl.api.results import Run
     from keelrl.api.resuming import resume
+    from keelrl.api.solving import solve
     from keelrl.api.training import train
     from keelrl.runs.events import Event
     from keelrl.runs.policy import Policy
+    from keelrl.tabular.live import Bandit
 
 _HOMES = {
+    "Bandit": "tabular.live",
     "Event": "runs.events",
     "Policy": "runs.policy",
     "Run": "api.results",
+    "bandit": "api.bandits",
     "check": "api.checking",
     "compare": "api.comparing",
     "describe": "api.catalog",
@@ -38,9 +43,11 @@ _HOMES = {
     "power": "api.comparing",
     "report": "api.reporting",
     "resume": "api.resuming",
+    "solve": "api.solving",
     "train": "api.training",
 }
 __all__ = [
+    "Bandit",
     "Event",
     "InputError",
     "KeelError",
@@ -48,6 +55,7 @@ __all__ = [
     "Run",
     "RunError",
     "__version__",
+    "bandit",
     "check",
     "compare",
     "describe",
@@ -58,6 +66,7 @@ __all__ = [
     "power",
     "report",
     "resume",
+    "solve",
     "train",
 ]
 

@@ -48,6 +48,13 @@ def as_output(name: str, value: Any, *suffixes: str) -> Path:
     return path
 
 
+def as_plot_folder(value: Any) -> Path | None:
+    folder = None if value is None else as_path("plots", value)
+    if folder and folder.is_file():
+        raise InputError(f"{folder} is a file. Give --plots a folder.")
+    return folder
+
+
 def as_steps(value: Any) -> int | None:
     return None if value is None else require_count("steps", value, 1, MAX_STEPS)
 

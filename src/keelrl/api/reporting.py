@@ -8,10 +8,9 @@ from keelrl.api.arguments import PathLike
 from keelrl.comparing.comparison import compare_candidates
 from keelrl.comparing.sources import read_candidates
 from keelrl.diagnosis.assessment import assess
-from keelrl.errors import InputError, unknown_name
-from keelrl.reporting.canvas import render
-from keelrl.reporting.page import MADE_BY, Report, comparison_report, run_report
-from keelrl.store.files import replacing, write_text
+from keelrl.errors import unknown_name
+from keelrl.reporting.page import comparison_report, run_report
+from keelrl.reporting.saving import save_report, unless_foreign
 from keelrl.store.run_folder import RunFolder
 
 FORMATS = ("png", "svg")
@@ -31,9 +30,7 @@ def report(
     if (kind := str(format).lower()) not in FORMATS:
         raise unknown_name("format", kind, FORMATS)
     target = None if out is None else arguments.as_output("out", out, ".html", ".htm")
-    folder = None if plots is None else arguments.as_path("plots", plots)
-    if folder and folder.is_file():
-        raise InputError(f"{folder} is a file. Give --plots a folder.")
+    folder = arguments.as_plot_folder(plots)
     candidates = read_candidates(arguments.as_names(runs))
     assessments = {str(run.path): assess(run) for one in candidates for run in one.runs}
     if len(candidates) == 1 == len(assessments):
@@ -45,28 +42,9 @@ def report(
         outcome, shown = compare_candidates(
             candidates, paired=paired, mark=mark, normalize=normalize
         )
-        page, target = comparison_report(shown, outcome, assessments), target or _default_target()
-    try:
-        write_text(target, page.html)
-        saved = _save_plots(page, folder, kind) if folder else []
-    except OSError as error:
-        raise InputError(
-            f"Cannot write to {Path(error.filename or target).parent}: {error.strerror}. "
-            "Choose another --out or --plots."
-        ) from None
+        page, target = (
+            comparison_report(shown, outcome, assessments),
+            target or unless_foreign(OVERLAY),
+        )
+    saved = save_report(page, target, folder, kind)
     return {"file": str(target), "plots": saved, "verdict": outcome["verdict"]}
-
-
-def _default_target() -> Path:
-    if OVERLAY.is_file() and MADE_BY.encode() not in OVERLAY.read_bytes()[:500]:
-        raise InputError(f"{OVERLAY} is there already, and is not keelrl's. Choose an --out.")
-    return OVERLAY
-
-
-def _save_plots(page: Report, folder: Path, kind: str) -> list[str]:
-    folder.mkdir(parents=True, exist_ok=True)
-    files = {folder / f"{plot.name}.{kind}": plot for plot in page.plots}
-    for path, plot in files.items():
-        with replacing(path, durable=False) as scratch:
-            scratch.write_bytes(render(plot, kind, titled=True))
-    return list(map(str, files))

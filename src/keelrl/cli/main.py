@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Exit, Option, Typer
 
 import keelrl
-from keelrl.cli import judging, options
+from keelrl.cli import judging, options, tabular
 from keelrl.cli.outcome import answer
 from keelrl.store.values import split_pairs
 
@@ -219,6 +219,7 @@ def describe(
 
 
 app.add_typer(judging.commands)
+app.add_typer(tabular.commands)
 
 
 def main() -> None:

@@ -4,11 +4,14 @@ import io
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import matplotlib as mpl
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
+
+from keelrl.store.files import replacing
 
 # Told apart by people with any common kind of colour blindness.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#5d3a9b", "#333333")
@@ -47,15 +50,18 @@ class Plot:
     caption: str
     draw: Callable[[Any], None]  # on Matplotlib axes
     height: float = 2.6  # inches
+    width: float = 4.2
+    legend_columns: int = 4
+    headroom: float = 0.32  # for the legend
 
 
 def render(plot: Plot, kind: str, *, titled: bool = False) -> bytes:
     """`kind` is "svg" or "png"."""
-    top = 0.32 + 0.3 * titled
+    top = plot.headroom + 0.3 * titled
     with mpl.rc_context(_STYLE), warnings.catch_warnings():
         warnings.simplefilter("ignore")  # about glyphs, which the browser's own fonts will have
         height = plot.height + 0.3 * titled
-        figure = Figure(figsize=(4.2, height))
+        figure = Figure(figsize=(plot.width, height))
         # Fixed margins, because measuring the labels would double the time.
         axes = figure.add_axes((0.135, 0.45 / height, 0.83, 1 - (0.45 + top) / height))
         for axis in (axes.xaxis, axes.yaxis):
@@ -64,7 +70,7 @@ def render(plot: Plot, kind: str, *, titled: bool = False) -> bytes:
         axes.grid(axis="y")
         plot.draw(axes)
         if labels := axes.get_legend_handles_labels()[1]:
-            columns = min(len(labels), 4)
+            columns = min(len(labels), plot.legend_columns)
             spacing = {"handlelength": 1.4, "columnspacing": 1.1, "borderaxespad": 0.1}
             axes.legend(loc="lower left", bbox_to_anchor=(-0.02, 1), ncols=columns, **spacing)
         if titled:
@@ -74,6 +80,11 @@ def render(plot: Plot, kind: str, *, titled: bool = False) -> bytes:
         figure.savefig(image, format=kind, dpi=200, metadata=metadata)
     fonts = b"system-ui, 'Helvetica Neue', Arial"
     return image.getvalue().replace(b"'DejaVu Sans'", fonts) if kind == "svg" else image.getvalue()
+
+
+def save_plot(plot: Plot, path: Path) -> None:
+    with replacing(path, durable=False) as scratch:
+        scratch.write_bytes(render(plot, path.suffix[1:].lower(), titled=True))
 
 
 def short(value: float, _: Any = None) -> str:

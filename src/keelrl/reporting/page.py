@@ -13,6 +13,7 @@ from keelrl.comparing.candidate import Candidate
 from keelrl.reporting.canvas import Plot, render
 from keelrl.reporting.command import command_for, missing_from_command
 from keelrl.reporting.gallery import Gallery, anchor
+from keelrl.reporting.gate import gate_plots, most_rejected
 from keelrl.stats import describe_scores
 from keelrl.version import __version__
 
@@ -32,7 +33,9 @@ def run_report(candidate: Candidate, assessment: Mapping[str, Any]) -> Report:
     (run,) = candidate.runs
     gallery = Gallery([candidate], assessment["findings"])
     scores = describe_scores([result.mean for result in run.results.values()])
-    return _report("run.html", gallery, None, run=run, scores=scores, assessment=assessment)
+    gate = {"gate": gate_plots(run), "rejected": most_rejected(run)}
+    page = _report("run.html", gallery, None, run=run, scores=scores, assessment=assessment, **gate)
+    return Report(page.html, [*page.plots, *gate_plots(run)])
 
 
 def comparison_report(
@@ -51,6 +54,18 @@ def _report(
     template: str, gallery: Gallery, comparison: Mapping[str, Any] | None, **values: Any
 ) -> Report:
     results, signals = [*gallery.learning(), *gallery.final(comparison)], gallery.signals()
+    html = fill(
+        template,
+        results=results,
+        signals=signals,
+        colours=gallery.colours,
+        comparison=comparison,
+        **values,
+    )
+    return Report(html, [*results, *signals])
+
+
+def fill(template: str, **values: Any) -> str:
     templates = Environment(
         loader=PackageLoader("keelrl.reporting"),
         autoescape=True,
@@ -61,6 +76,7 @@ def _report(
     for helper in (wording.number, wording.span, wording.counted, wording.listed, wording.typed):
         templates.filters[helper.__name__] = helper
     templates.filters |= {
+        "rough": wording.rough,
         "anchor": anchor,
         "with_code": _CODE.split,
         "picture": _picture,
@@ -68,15 +84,8 @@ def _report(
         "missing": missing_from_command,
         "grouped": lambda count: "-" if count is None else f"{count:,}",
     }
-    html = templates.get_template(template).render(
-        results=results,
-        signals=signals,
-        colours=gallery.colours,
-        comparison=comparison,
-        version=__version__,
-        **values,
-    )
-    return Report(html.encode(errors="replace").decode(), [*results, *signals])
+    html = templates.get_template(template).render(version=__version__, **values)
+    return html.encode(errors="replace").decode()
 
 
 def _picture(plot: Plot) -> str:

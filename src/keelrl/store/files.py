@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 from keelrl.errors import InputError
 
 T = TypeVar("T")
+FORMULA_SIGNS = ("=", "+", "-", "@", "\t", "\r")
 
 
 @contextmanager
@@ -55,6 +56,16 @@ def read_json(path: Path) -> dict[str, Any]:
     return value
 
 
+@contextmanager
+def writing(path: Path, remedy: str) -> Iterator[None]:
+    """Turns a failure to write what the user asked for into a refusal."""
+    try:
+        yield
+    except OSError as error:
+        folder = Path(error.filename or path).parent
+        raise InputError(f"Cannot write to {folder}: {error.strerror}. {remedy}") from None
+
+
 def validated(kind: type[T], stored: Any, path: Path) -> T:
     """What was read from `path`, as a dataclass or a Pydantic model."""
     from pydantic import TypeAdapter, ValidationError
@@ -70,8 +81,7 @@ def write_csv(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
     columns = list(dict.fromkeys(name for row in rows for name in row))
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    # A user's algorithm names its own signals, and a spreadsheet would run "=1+1".
-    writer.writerow("'" + name if name[:1] in "=+-@\t\r" else name for name in columns)
+    writer.writerow(map(_cell, columns))
     writer.writerows([_cell(row.get(name)) for name in columns] for row in rows)
     write_text(path, text.getvalue())
 
@@ -81,6 +91,8 @@ def damaged(path: Path, cause: object) -> InputError:
 
 
 def _cell(value: Any) -> Any:
+    if isinstance(value, str) and value.startswith(FORMULA_SIGNS):
+        return f"'{value}"  # users name signals and states, and a spreadsheet would run "=1+1"
     return f"{value:.7g}" if isinstance(value, float) else value
 
 

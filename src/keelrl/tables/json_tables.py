@@ -18,7 +18,7 @@ def read_json_table(path: Path, text: str, expected: Collection[str]) -> Table:
         places = [f"row {index + 1}" for index in range(len(rows))]
     for row, place in zip(rows, places, strict=True):
         if not isinstance(row, dict):
-            raise InputError(f'{path}, {place}: a row must be like {{"seed": 0, "return": 1.5}}.')
+            raise InputError(f'{path}, {place}: a row must be like {{"column": 1.5, ...}}.')
     named = [{column_name(key): value for key, value in row.items()} for row in rows]
     columns = list(dict.fromkeys(name for row in named for name in row if name in expected))
     columns += [name for row in named[:1] for name in row if name not in columns]

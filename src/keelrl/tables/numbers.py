@@ -19,10 +19,15 @@ _FORMS = {
 }
 
 
-def read_numbers(table: Table, column: str, *, whole: bool = False) -> list[float]:
-    """`whole` says that they are counts, which settles what 1,000 and 1.000 mean."""
+def read_numbers(
+    table: Table, column: str, *, whole: bool = False, shares: bool = False
+) -> list[float]:
+    """`whole` says that they are counts, which settles what 1,000 and 1.000 mean.
+
+    `shares` says that they are parts of one, which may also be written 1/3 or 80%.
+    """
     cells = table.cells(column)
-    readings = [_readings(cell) for cell in cells]
+    readings = [(_share_readings if shares else _readings)(cell) for cell in cells]
     for row, own in enumerate(readings):
         if not own:
             raise table.refusal(row, _why_no_number(column, cells[row]))
@@ -68,6 +73,15 @@ def _readings(cell: Any) -> dict[str, float]:
         if form.fullmatch(text)
     }
     return {point: value for point, value in values.items() if abs(value) < LARGEST}
+
+
+def _share_readings(cell: Any) -> dict[str, float]:
+    text = cell.strip() if isinstance(cell, str) else ""
+    if fraction := re.fullmatch(r"(\d{1,15}) ?/ ?([1-9]\d{0,14})", text):
+        return _readings(int(fraction[1]) / int(fraction[2]))
+    if text.endswith("%"):
+        return {point: value / 100 for point, value in _readings(text[:-1]).items()}
+    return _readings(cell)
 
 
 def _why_no_number(column: str, cell: Any) -> str:
