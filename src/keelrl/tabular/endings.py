@@ -45,8 +45,8 @@ def find_footing(model: Model) -> Footing:
 
 def unbounded(model: Model, states: np.ndarray) -> InputError:
     return InputError(
-        f"From state {model.states[int(states.argmax())]!r}, rewards can go on without end, so with "
-        "gamma 1 there is no finite optimum. Use a --gamma below 1."
+        f"From state {model.states[int(states.argmax())]!r}, rewards can go on without end, so "
+        "with gamma 1 there is no finite optimum. Use a --gamma below 1."
     )
 
 
