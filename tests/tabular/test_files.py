@@ -42,7 +42,8 @@ def test_a_damaged_file_is_solved_or_refused(text, data):
 def test_every_form_of_table_agrees():
     assert solved(MACHINE.replace(",", ";").replace(".", ","))["q"] == solved(MACHINE)["q"]
     rows = [{"state": "a", "action": "go", "next_state": "b", "reward": 3}]
-    for text in (P, json.dumps(rows), HEADER + "a,go,b,1/4,0\na,go,b,75%,4"):
+    accented = HEADER + "\u00e9,go,b,0.5,3\ne\u0301,go,b,0.5,3"
+    for text in (P, json.dumps(rows), HEADER + "a,go,b,1/4,0\na,go,b,75%,4", accented):
         assert solved(text)["values"] == approx([3, 0])
 
 

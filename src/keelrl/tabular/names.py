@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from numbers import Integral
 from typing import Any
+from unicodedata import normalize
 
 from keelrl.store.files import FORMULA_SIGNS
 from keelrl.tables.table import label_key
@@ -16,7 +17,7 @@ def as_name(value: Any) -> Name:
     """So that 3, "3" and 3.0 are the same state."""
     if isinstance(value, Integral):
         return int(value)
-    text = " ".join(str("" if value is None else value).split())
+    text = " ".join(normalize("NFC", str("" if value is None else value)).split())
     if text[:1] == "'" and text[1:].startswith(FORMULA_SIGNS):  # as `write_csv` guards it
         text = text[1:]
     whole = _WHOLE.fullmatch(text)
