@@ -26,7 +26,7 @@ class Curiosity(Addon):
 
     weight: float = novelty.weight_setting()
     fade: bool = novelty.fade_setting()
-    lr: float = setting(1e-3, "Its networks' learning rate", ge=0)
+    lr: float = setting(5e-3, "Its networks' learning rate", ge=0)
     hidden: tuple[int, ...] = setting((64,), "Its networks' hidden widths", ge=1, le=8192)
     features: int = setting(16, "Size of the vector that is predicted", ge=1, le=8192)
 

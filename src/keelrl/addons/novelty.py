@@ -12,7 +12,7 @@ from keelrl.experience.scaling import ObservationScale
 from keelrl.experience.steps import Steps
 from keelrl.store.settings import setting
 
-BATCH_SIZE = 256
+BATCH_SIZE = 64
 MEMORY = 20_000  # samples over which the error's usual size is taken
 
 

@@ -24,7 +24,7 @@ class RandomDistillation(Addon):
 
     weight: float = novelty.weight_setting()
     fade: bool = novelty.fade_setting()
-    lr: float = setting(1e-3, "Its networks' learning rate", ge=0)
+    lr: float = setting(3e-3, "Its networks' learning rate", ge=0)
     hidden: tuple[int, ...] = setting((64,), "Its networks' hidden widths", ge=1, le=8192)
     features: int = setting(32, "Size of the vector that is predicted", ge=1, le=8192)
 

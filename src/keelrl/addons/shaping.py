@@ -47,7 +47,7 @@ class Shaping(Addon):
             self._function()
             named = isinstance(self.potential, str)
             return replace(self, potential=absolute_reference(self.potential)) if named else self
-        if not self.goal and not has_goals(codec):
+        if not self.goal and not has_goals(codec.space):
             raise InputError(
                 "shaping needs to know what progress is, and the observation has no desired_goal. "
                 "Add --set shaping.potential=file.py:function, or --set shaping.goal=X,Y."

@@ -30,6 +30,7 @@ class A2C:
     normalize_advantages: bool = setting(True, "Bring each rollout's to mean 0 and deviation 1")
     value_coef: float = shared("value_coef", 0.5)
     entropy_coef: float = shared("entropy_coef", 0.003)
+    saturation_cost: float = shared("saturation_cost", 0.1)
     max_grad_norm: float | None = shared("max_grad_norm", 0.5)
     hidden: tuple[int, ...] | None = shared("hidden", None)
     activation: Activation = shared("activation", "tanh")

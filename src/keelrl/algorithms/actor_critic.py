@@ -44,6 +44,7 @@ class QActorCritic:
     n_envs: int = shared("n_envs", 16)
     rollout: int = shared("rollout", 128)
     entropy_coef: float = shared("entropy_coef", 0.001)
+    saturation_cost: float = shared("saturation_cost", 0.1)
     max_grad_norm: float | None = shared("max_grad_norm", 0.5)
     hidden: tuple[int, ...] | None = shared("hidden", None)
     activation: Activation = shared("activation", "tanh")
@@ -113,8 +114,8 @@ class QActorCritic:
 
         def loss(weights: Any) -> tuple[Array, Array]:
             pi = self.actor(task).apply(weights, batch.obs)
-            gain = credit * pi.log_prob(batch.action) + self.entropy_coef * pi.entropy()
-            return -losses.weighted_mean(gain, batch.weight), pi.entropy().mean()
+            cost = on_policy.actor_cost(self, pi, batch.action, credit, task)
+            return losses.weighted_mean(cost, batch.weight), pi.entropy().mean()
 
         gradient, entropy = jax.grad(loss, has_aux=True)(state.policy)
         lr = annealed(self.lr, context.progress, self.anneal_lr)

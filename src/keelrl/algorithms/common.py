@@ -50,7 +50,10 @@ _SHARED: dict[str, tuple[str, dict[str, float]]] = {
     "noise_std": ("The noise's first deviation, where actions span −1 to 1", {"ge": 0}),
     "noise_end": ("Its last deviation; none keeps the first", {"ge": 0}),
     "noise_theta": ("Share of Ornstein-Uhlenbeck noise that fades each step", {"gt": 0, "le": 1}),
-    "saturation_cost": ("Cost on the actor's output before tanh, squared", {"ge": 0}),
+    "saturation_cost": (
+        "Cost that keeps the actor from running past the actions' bounds",
+        {"ge": 0},
+    ),
     "epsilon_start": ("First ε", {"ge": 0, "le": 1}),
     "epsilon_end": ("Last ε", {"ge": 0, "le": 1}),
     "exploration_fraction": ("Share of the budget in which exploration falls", {"ge": 0, "le": 1}),

@@ -40,16 +40,21 @@ def init(rgpo: Any, task: Task, key: Array, further_inputs: int = 0) -> Model:
     return Model.of(network(rgpo, task).init(key, example_input(task), vector))
 
 
+def logit(rgpo: Any, weights: Any, samples: Candidates, task: Task) -> Array:
+    return network(rgpo, task).apply(weights, samples.obs, samples.vector) + rgpo.gate_bias
+
+
 def rejection(rgpo: Any, weights: Any, samples: Candidates, task: Task) -> Array:
-    logit = network(rgpo, task).apply(weights, samples.obs, samples.vector)
-    return jax.nn.sigmoid(logit + rgpo.gate_bias)
+    return jax.nn.sigmoid(logit(rgpo, weights, samples, task))
 
 
 def train(rgpo: Any, gate: Model, samples: Candidates, cost: Array, context: Context) -> Model:
     def loss(weights: Any, part: Candidates) -> Array:
-        g = rejection(rgpo, weights, part, context.task)
+        z = logit(rgpo, weights, part, context.task)
+        g = jax.nn.sigmoid(z)
         each = losses.gate_loss(rejection=g, worth=part.worth, cost=cost) + rgpo.gate_penalty * g
-        return losses.weighted_mean(each, part.weight)
+        # The loss is linear in g, so g would run to 0 or 1, where it can no longer change its mind.
+        return losses.weighted_mean(each + rgpo.gate_softness * z**2, part.weight)
 
     return _fitted(rgpo, loss, gate, samples, context)
 

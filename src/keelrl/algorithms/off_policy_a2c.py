@@ -35,6 +35,7 @@ class OffPolicyA2C:
     max_ratio: float = setting(1.0, "Where the ratio π/μ is truncated", gt=0)
     value_coef: float = shared("value_coef", 0.5)
     entropy_coef: float = shared("entropy_coef", 0.003)
+    saturation_cost: float = shared("saturation_cost", 0.1)
     max_grad_norm: float | None = shared("max_grad_norm", 0.5)
     hidden: tuple[int, ...] | None = shared("hidden", None)
     activation: Activation = shared("activation", "tanh")
@@ -72,7 +73,7 @@ class OffPolicyA2C:
         )
         found = on_policy.Estimate(value, td_error, advantage)
         # Scaled but not centred: a shift would give weight to actions that π no longer takes.
-        credit = advantage / jnp.sqrt(losses.weighted_mean(advantage**2, batch.weight) + 1e-16)
+        credit = losses.near_one(advantage, batch.weight)
         state, signals = on_policy.gradient_step(
             self, state, batch, context, credit=credit, target=found.value_target
         )

@@ -13,6 +13,7 @@ from keelrl.experience.steps import Batch
 from keelrl.maths import losses
 from keelrl.maths.returns import gae, td_target
 from keelrl.spaces.actions import Action
+from keelrl.spaces.task import Task
 
 
 class State(NamedTuple):
@@ -73,15 +74,25 @@ def both_values(
     return value, network.judge_each(weights, batch.next_obs, next_memory).value
 
 
+def actor_cost(settings: Any, pi: Any, action: Action, credit: Array, task: Task) -> Array:
+    """−credit·log π − entropy_coef·H, and a cost on a mean that lies beyond the bounds."""
+    cost = -credit * pi.log_prob(action) - settings.entropy_coef * pi.entropy()
+    if not (pi.continuous and task.actions.bounded):
+        return cost
+    # Out there all actions are clipped to the same, so nothing else would bring it back.
+    beyond = jnp.maximum(jnp.abs(pi.continuous.mean) - 1, 0.0)
+    return cost + settings.saturation_cost * (beyond**2).sum(-1)
+
+
 def gradient_step(
     settings: Any, state: State, batch: Batch, context: Context, *, credit: Array, target: Array
 ) -> tuple[State, dict[str, Array]]:
-    """One step on −credit·log π + value_coef·(V − target)² − entropy_coef·H."""
+    """One step on the actor's cost plus value_coef·(V − target)²."""
 
     def loss(weights: Any) -> tuple[Array, Array]:
         pi, value, _ = settings.network(context.task).judge_each(weights, batch.obs, None)
-        gain = credit * pi.log_prob(batch.action) + settings.entropy_coef * pi.entropy()
-        cost = settings.value_coef * (value - target) ** 2 - gain
+        cost = actor_cost(settings, pi, batch.action, credit, context.task)
+        cost += settings.value_coef * (value - target) ** 2
         return losses.weighted_mean(cost, batch.weight), pi.entropy().mean()
 
     gradient, entropy = jax.grad(loss, has_aux=True)(state.policy)

@@ -22,14 +22,15 @@ class Reinforce:
 
     default_steps: ClassVar[int] = 500_000
 
-    lr: float = shared("lr", 5e-3)
+    lr: float = shared("lr", 3e-3)
     anneal_lr: bool = shared("anneal_lr", True)
-    gamma: float = shared("gamma", 0.99)
+    gamma: float = shared("gamma", 0.98)
     baseline: bool = setting(True, "Subtract a learned state value from each reward-to-go")
     n_envs: int = shared("n_envs", 8)
-    rollout: int = shared("rollout", 2048)
+    rollout: int = shared("rollout", 1024)
     value_coef: float = shared("value_coef", 0.5)
     entropy_coef: float = shared("entropy_coef", 0.001)
+    saturation_cost: float = shared("saturation_cost", 0.1)
     max_grad_norm: float | None = shared("max_grad_norm", 0.5)
     hidden: tuple[int, ...] | None = shared("hidden", None)
     activation: Activation = shared("activation", "tanh")

@@ -50,6 +50,7 @@ class RGPO:
     rejection_cost: float = setting(0.05, "C: samples worth less than −C are rejected", ge=0)
     cost_step: float = setting(0.01, "How far C adapts in one update; 0 keeps it fixed", ge=0)
     gate_penalty: float = setting(0.01, "Cost on mean g, which keeps the gate open", ge=0)
+    gate_softness: float = setting(0.03, "Cost on its logit squared, so that it can adapt", ge=0)
     gate_bias: float = setting(0.5, "The gate's first logit; above 0 it starts cautious")
     gate_lr: float = setting(1e-3, "The gate's learning rate", ge=0)
     gate_epochs: int = setting(4, "The gate's passes over each rollout", ge=1, le=1000)
@@ -161,7 +162,7 @@ class RGPO:
         flat, advantage = flattened(batch), samples.advantage.ravel()
         inputs = [action_vector(task.actions, flat.action)]
         inputs += [risk[:, None]] if self.risk and self.see_risk else []
-        inputs += [_near_one(flat.bonus)[:, None]] if self.see_novelty else []
+        inputs += [losses.near_one(flat.bonus, flat.weight)[:, None]] if self.see_novelty else []
         worth = advantage - self.risk_weight * risk
         candidates = gating.Candidates(flat.obs, jnp.concatenate(inputs, -1), worth, flat.weight)
         state, g = self.judge(state, candidates, replace(context, key=gate_key))
@@ -185,7 +186,3 @@ def _signal(batch: Batch, key: str | None) -> Array:
     if key == BY_TERMINATION:
         return batch.terminated.astype(jnp.float32)
     return batch.info[key] if key else jnp.zeros_like(batch.weight)
-
-
-def _near_one(bonus: Array) -> Array:
-    return bonus / jnp.sqrt((bonus**2).mean() + 1e-16)

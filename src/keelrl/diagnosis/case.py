@@ -12,6 +12,7 @@ from keelrl.diagnosis.remedies import Remedy, remedy
 from keelrl.diagnosis.sample import Sample
 from keelrl.spaces.actions import ActionCodec
 from keelrl.spaces.description import rebuild_space
+from keelrl.spaces.goals import has_goals
 from keelrl.store.findings import Finding
 from keelrl.store.history import Played, RunHistory, SeedHistory
 
@@ -41,6 +42,10 @@ class Cohort:
     @cached_property
     def actions(self) -> ActionCodec:
         return ActionCodec(rebuild_space(self.run.config.action_space))
+
+    @cached_property
+    def has_goals(self) -> bool:
+        return has_goals(rebuild_space(self.run.config.observation_space))
 
     @cached_property
     def sees_pictures(self) -> bool:

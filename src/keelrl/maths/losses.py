@@ -84,6 +84,11 @@ def standardize_advantages(advantage: Array, weight: Array) -> Array:
     return jnp.where((weight > 0).sum() > 1, centred / (deviation + 1e-8), advantage)
 
 
+def near_one(values: Array, weight: Array) -> Array:
+    """Over their root mean square, so that signs are kept."""
+    return values / jnp.sqrt(weighted_mean(values**2, weight) + 1e-16)
+
+
 def explained_variance(*, predicted: Array, target: Array) -> Array:
     """1 for a perfect critic and 0 for a constant one. It is 0 too when targets do not vary."""
     same_shape(predicted=predicted, target=target)

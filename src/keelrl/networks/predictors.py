@@ -42,7 +42,9 @@ class Dynamics(nn.Module):
     ) -> tuple[Array, Array]:
         """The guessed action's outputs, and the forward model's miss. Only the first trains φ."""
         embed = Embedding(self.hidden, self.width)
-        now, after = embed(obs), embed(next_obs)
+        # The inverse model gains from larger features, which would pass for a growing surprise.
+        level = nn.LayerNorm(use_scale=False, use_bias=False)
+        now, after = level(embed(obs)), level(embed(next_obs))
         guess = Predictor(self.hidden, action.shape[-1])(jnp.concatenate([now, after - now], -1))
         now, after = stop_gradient((now, after))
         change = Predictor(self.hidden, self.width)(jnp.concatenate([now, action], -1))

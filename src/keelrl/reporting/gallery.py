@@ -26,6 +26,24 @@ SIGNALS = {
     "kl": ("KL per update", "How far each update moves the policy. About 0.01 is usual."),
     "kl_penalty": ("KL penalty", "The weight that keeps the KL near its target."),
     "clip_fraction": ("Clip fraction", "The share of samples whose ratio was clipped."),
+    "rejection_rate": ("Rejection rate", "The gate's mean g. C adapts outside 0.1 to 0.7."),
+    "gate_correlation": ("Gate against worth", "g's correlation with it. It should be negative."),
+    "gate_spread": ("Gate's spread", "The deviation of g. Near 0, all samples are treated alike."),
+    "accepted_advantage": ("Accepted advantage", "The mean advantage, weighted by 1 − g."),
+    "rejection_cost": ("Rejection cost", "C: samples worth less than −C are rejected."),
+    "risk": ("Risk", "The mean of the risk signal, per step."),
+    "dropped": ("Dropped samples", "The share that was marked as dangerous."),
+    "step_share": ("Accepted step", "The share of the proposed step that the line search kept."),
+    "ratio": ("Truncated ratio", "How much replayed samples still count. Fresh ones have 1."),
+    "noise": ("Action noise", "Its deviation, where actions span −1 to 1."),
+    "untried": ("First tries", "The share of steps that reach a new entry of the table."),
+    "bonus": ("Curiosity bonus", "Per step, in the environment's reward units."),
+    "rnd_error": ("RND error", "It falls as states grow familiar, and rises with new ones."),
+    "icm_error": ("ICM forward error", "How far the next features are from the forecast."),
+    "icm_inverse_loss": ("ICM inverse loss", "It should fall: the features then show actions."),
+    "potential": ("Potential", "The mean of Φ. It should rise as the policy nears the goal."),
+    "goal_moved": ("Goal moved", "The share of replayed steps that change achieved_goal."),
+    "reward_mismatch": ("Reward mismatch", "The share where compute_reward and step disagree."),
     "action_saturation": ("Saturated actions", "The share of action values at a bound."),
     "gradient_norm": ("Gradient norm", "Before clipping."),
     "weight_norm": ("Weight norm", "The size of the policy's weights."),
@@ -34,6 +52,7 @@ SIGNALS = {
 }
 _NOT_PLOTTED = {"seconds", "episodes", "reward", "target", "earned", "entropy_bonus"}
 _NOT_PLOTTED |= {"actor_gradient_norm", "train_return", "eval_return", "true_metric"}
+_NOT_PLOTTED |= {"largest_reward", "potential_change"}
 
 
 class Gallery:
@@ -112,7 +131,10 @@ class Gallery:
 
     def _curves(self, signal: str, title: str, caption: str, **options: Any) -> list[Plot]:
         groups = self._lines(signal)
-        if groups and self._alone and signal in ("q", "value"):
+        altered = any(seed.learns_other_rewards for run in self._runs for seed in run.seeds)
+        if groups and altered and signal in ("q", "value"):
+            caption = "The critic's forecast, of the rewards as the add-ons changed them."
+        elif groups and self._alone and signal in ("q", "value"):
             earned = self._lines("earned")
             groups += [Lines("really earned", INK, x.curves, dashed=True) for x in earned]
         findings = [x for x in self._findings if x.get("signal") == signal]

@@ -103,7 +103,11 @@ class Crew:
 
     def _new_worker(self) -> Child:
         names = ("PJRT_NPROC", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
-        return Child(_serve, dict.fromkeys(names, str(self._threads)) | _KEEP_FREED_MEMORY)
+        # Or the first worker takes three quarters of an accelerator's memory, and the third none.
+        sharing = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+        return Child(
+            _serve, dict.fromkeys(names, str(self._threads)) | _KEEP_FREED_MEMORY | sharing
+        )
 
 
 def _hear(worker: Child, listener: Listener) -> tuple[bool, Any]:

@@ -30,13 +30,13 @@ class Goals:
         return assemble(self.space, iter(leaves))
 
 
-def has_goals(codec: ObservationCodec) -> bool:
-    return isinstance(codec.space, spaces.Dict) and set(KEYS) <= codec.space.keys()
+def has_goals(space: Any) -> bool:
+    return isinstance(space, spaces.Dict) and set(KEYS) <= space.keys()
 
 
 def goals_of(codec: ObservationCodec, user: str) -> Goals:
     """`user` is what needs them, for the refusal."""
-    if not has_goals(codec):
+    if not has_goals(codec.space):
         raise InputError(
             f"{user} needs a goal environment, whose observation is a Dict with achieved_goal and "
             f"desired_goal, and this one's is {codec.space}. For a sparse reward without goals, "

@@ -57,7 +57,18 @@ class Behaviour(_Stored):
     shows_time: bool
 
 
+class Gate(_Stored):
+    """RGPO's gate on the last rollout."""
+
+    histogram: Annotated[list[int], Field(min_length=1, max_length=100)]
+    points: Annotated[list[tuple[float, float]], Field(min_length=1)]  # advantage and g
+    rejected: list[tuple[float, float, float]]  # g, advantage and risk
+    observations: list[list[float]]
+    actions: list[list[float]]
+
+
 class Evidence(_Stored):
+    gate: Gate | None = None
     first_weight_norm: float | None = None
     ongoing_rewards: tuple[float, float] | None = None
     ending_rewards: tuple[float, float] | None = None
@@ -102,6 +113,11 @@ class SeedHistory:
 
     def curve(self, name: str) -> Curve:
         return self.signals.get(name, NO_CURVE)
+
+    @property
+    def learns_other_rewards(self) -> bool:
+        """Whether add-ons changed them, so that values cannot be held against returns."""
+        return "largest_reward" in self.signals
 
     @property
     def evaluation_curve(self) -> Curve:

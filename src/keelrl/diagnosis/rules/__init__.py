@@ -1,5 +1,23 @@
 """The doctor's rules. Importing this registers them. Each code has an entry in docs/doctor.md."""
 
-from keelrl.diagnosis.rules import environment, exploration, hacking, outcome, updates, values
+from keelrl.diagnosis.rules import (
+    environment,
+    exploration,
+    gate,
+    hacking,
+    outcome,
+    sparse,
+    updates,
+    values,
+)
 
-__all__ = ["environment", "exploration", "hacking", "outcome", "updates", "values"]
+__all__ = [
+    "environment",
+    "exploration",
+    "gate",
+    "hacking",
+    "outcome",
+    "sparse",
+    "updates",
+    "values",
+]

@@ -42,10 +42,25 @@ def no_reward(case: Case) -> Sign | None:
         f"{seen}, so nothing told good actions from bad.",
         "Either the reward is never paid, or exploration does not reach it.",
         case.blame(epsilon_start=2, epsilon_end=2, exploration_fraction=2, initial_std=2),
-        "Check the reward's code. If it is right, reward progress too, start some episodes "
-        "near the goal, or train for more --steps.",
+        f"Check the reward's code. If it is right, {_help_with_sparse_rewards(case)}.",
         signal="train_return",
     )
+
+
+def _help_with_sparse_rewards(case: Case) -> str:
+    config, goals = case.run.config, case.cohort.has_goals
+    replay = "--algo dqn " if case.cohort.actions.sizes else "--algo sac "
+    offers = {
+        "her": f"learn from missed goals with {replay * ('buffer_size' not in config.settings)}"
+        "--with her",
+        "rnd": "seek new states with --with rnd" + " or --with icm" * ("icm" not in config.addons),
+        "shaping": "pay for progress with --with shaping"
+        + " --set shaping.potential=FILE.py:NAME" * (not goals),
+    }
+    unused = [
+        x for name, x in offers.items() if name not in config.addons and (goals or name != "her")
+    ]
+    return "; or ".join([*unused, "train for more --steps"])
 
 
 def _sameness(returns: ArrayLike) -> float:

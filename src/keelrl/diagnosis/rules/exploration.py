@@ -13,6 +13,7 @@ COLLAPSED_STD, WIDEST_STD = 0.03, 2.0  # where actions span −1 to 1
 EARLY = 0.3
 RUNAWAY_TEMPERATURE = 10.0
 SATURATED = 0.8
+UNTRIED = 0.1
 
 
 def gaussian_entropy(std: float) -> float:
@@ -125,6 +126,11 @@ def entropy_off_target(case: Case) -> Sign | None:
 
 @rule("exploration-ended-early", Stage.LEARNING)
 def exploration_ended_early(case: Case) -> Sign | None:
+    cure = case.remedy(noise_std=10, noise_end=10)
+    if (noise := case.between("noise", 0, EARLY).mean) < COLLAPSED_STD and case.suspects(cure):
+        evidence = f"Early in training the action noise was {rough(noise)}, on a range of 2."
+        cause = "The critic sees one action in each state, and cannot tell which way is better."
+        return Sign(evidence, cause, cure, signal="noise", level=COLLAPSED_STD)
     steps, epsilon = case.seed.curve("epsilon")
     cure = case.remedy(exploration_fraction=3, epsilon_start=2, epsilon_end=2)
     low = steps[epsilon < 0.1]
@@ -151,6 +157,10 @@ def exploration_never_ends(case: Case) -> Sign | None:
     if (epsilon := case.late("epsilon")) > 0.5 and case.suspects(cure):
         evidence = f"ε was still {rough(epsilon)} at the end."
         return Sign(evidence, cause, cure, signal="epsilon", steps=case.since(0.8))
+    cure = case.remedy(noise_end=1 / 10, noise_std=1 / 3)
+    if (noise := case.late("noise")) > 0.8 and case.suspects(cure):
+        evidence = f"The action noise was still {rough(noise)} at the end, on a range of 2."
+        return Sign(evidence, cause, cure, signal="noise", steps=case.since(0.8))
     cure = case.blame(entropy_coef=1 / 10, learn_alpha=True, alpha=1 / 10, random_steps=1 / 2)
     actions, entropy = case.cohort.actions, case.late("entropy")
     uniform = sum(map(math.log, actions.sizes)) + actions.n_continuous * math.log(2)
@@ -159,6 +169,20 @@ def exploration_never_ends(case: Case) -> Sign | None:
         return None
     evidence = f"Entropy ended at {rough(entropy)}, and uniform play has {rough(uniform)}."
     return Sign(evidence, cause, cure, signal="entropy", steps=case.since(0.8), level=uniform)
+
+
+@rule("table-too-large", Stage.UPDATES)
+def table_too_large(case: Case) -> Sign | None:
+    if not (share := case.late("untried")) > UNTRIED or case.solved:
+        return None
+    return Sign(
+        f"At the end, {share:.0%} of steps were still the first try of that action in that state.",
+        "A table learns each entry alone, and most have hardly been met.",
+        case.remedy(steps=10),
+        "Or use --algo dqn, which carries what it learns over to similar states.",
+        signal="untried",
+        level=UNTRIED,
+    )
 
 
 @rule("saturated-actions", Stage.LEARNING)

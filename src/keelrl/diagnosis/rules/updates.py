@@ -11,6 +11,7 @@ from keelrl.wording import rough
 # Healthy PPO runs keep the KL near 0.01, and clip up to a third of the samples or so.
 LARGE_KL, LARGE_CLIP_FRACTION, SMALL_KL = 0.1, 0.55, 2e-4
 LARGE_GROWTH, SMALL_GROWTH = 3.0, 0.01
+SMALL_STEP_SHARE, STALE = 0.2, 0.6
 
 
 def weight_growth(case: Case, until: float = 1.0) -> float:
@@ -31,6 +32,52 @@ def no_updates(case: Case) -> Sign | None:
         "The warm-up took all of the budget, or nearly.",
         cure if cure.blamed else case.remedy(steps=20 * starts / case.steps),
         signal="weight_norm",
+    )
+
+
+@rule("line-search-fails", Stage.UPDATES)
+def line_search_fails(case: Case) -> Sign | None:
+    cure = case.remedy(damping=3, backtracks=2, kl_target=1 / 3, cg_iterations=2, rollout=2)
+    share = case.between("step_share", 0, 0.5).mean
+    if not (share < SMALL_STEP_SHARE and case.suspects(cure)):
+        return None
+    return Sign(
+        f"The line search kept {share:.0%} of the proposed step on average.",
+        "The step leaves the trust region, or gains nothing: the Fisher matrix is poorly known.",
+        cure,
+        signal="step_share",
+        level=SMALL_STEP_SHARE,
+    )
+
+
+@rule("stale-rollouts", Stage.UPDATES)
+def stale_rollouts(case: Case) -> Sign | None:
+    cure, ratio = case.remedy(recent=1 / 4, lr=1 / 3, replays=1 / 2), case.between("ratio").mean
+    if not (ratio < STALE * min(case.setting("max_ratio"), 1) and case.suspects(cure)):
+        return None
+    return Sign(
+        f"The truncated ratio to the policy that acted averaged {rough(ratio)}, where fresh is 1.",
+        "The policy has moved so far that replayed rollouts count for little.",
+        cure,
+        signal="ratio",
+        level=STALE,
+    )
+
+
+@rule("rollout-too-short", Stage.UPDATES)
+def rollout_too_short(case: Case) -> Sign | None:
+    if case.run.config.algo != "reinforce" or case.setting("baseline", True):
+        return None
+    length = case.setting("rollout") / case.setting("n_envs")
+    needed = min(horizon(case.setting("gamma")), case.seed.evidence.longest.steps)
+    cure = case.remedy(rollout=10, n_envs=1 / 2)
+    if not (length < needed / 2 and case.suspects(cure)):
+        return None
+    return Sign(
+        f"Each environment takes {rough(length)} steps per update, and rewards matter for "
+        f"{rough(needed)}.",
+        "Without a baseline, nothing stands in for the rewards after the rollout's end.",
+        cure,
     )
 
 
@@ -62,7 +109,10 @@ def updates_too_large(case: Case) -> Sign | None:
 @rule("updates-too-small", Stage.UPDATES)
 def updates_too_small(case: Case) -> Sign | None:
     cure = case.remedy(
-        lr=5, clip=2, epochs=2, updates=2, max_grad_norm=2, train_every=1 / 2, rollout=1 / 2
+        **{"kl_target": 5} if "step_share" in case.seed.signals else {"lr": 5},
+        **dict.fromkeys(("clip", "epochs", "updates", "max_grad_norm"), 2),
+        train_every=1 / 2,
+        rollout=1 / 2,
     )
     growth, kl = weight_growth(case), case.between("kl", 0, 0.5).mean
     if case.solved or not len(case.seed.curve("gradient_norm").values):

@@ -24,10 +24,14 @@ def value_bounds(case: Case) -> tuple[float, float]:
     reach = horizon(gamma) if gamma < 1 else evidence.longest.steps or case.steps
     bonuses = np.append(case.seed.curve("entropy_bonus").values, 0.0)
     low, high = evidence.ongoing_rewards or (0.0, 0.0)
+    if case.seed.learns_other_rewards:
+        high = max(high, -low, case.seed.curve("largest_reward").values.max())
+        low = -high
     ongoing = np.array([low + bonuses.min(), high + bonuses.max(), 0.0]) * reach
     ending = np.array(evidence.ending_rewards or (0.0, 0.0))
     # Without discounting, the two add up.
     blends = np.append(ongoing, ending) if gamma < 1 else np.add.outer(ongoing, [*ending, 0.0])
+    blends = np.append(blends, case.setting("initial_q", 0.0))
     return float(blends.min()), float(blends.max())
 
 
@@ -35,6 +39,10 @@ def calm_the_critic(case: Case) -> Remedy:
     return case.remedy(
         double=True, backup="min", lr=1 / 3, gamma=1 / 2, target_period=4, tau=1 / 4, critics=2
     )
+
+
+def _second_critic(case: Case) -> str:
+    return "Or use --algo td3, whose second critic curbs this." * (case.run.config.algo == "ddpg")
 
 
 @rule("q-out-of-bounds", Stage.LEARNING)
@@ -51,6 +59,7 @@ def q_out_of_bounds(case: Case) -> Sign | None:
         f"to {rough(high)}.",
         "It is feeding on its own errors: each target is built from a value that is already off.",
         calm_the_critic(case),
+        _second_critic(case),
         severity="note" if case.solved and abs(worst) < 10 * slack else "warning",
         signal=signal,
         steps=(beyond[0][0][0], beyond[-1][0][1]),
@@ -62,7 +71,7 @@ def q_out_of_bounds(case: Case) -> Sign | None:
 def q_overestimated(case: Case) -> Sign | None:
     q, cure = case.late("q"), calm_the_critic(case)
     earned = [sample.mean for _, sample in case.stretches("earned", 4)[-2:]]
-    if not any(earned) or q_out_of_bounds(case):
+    if not any(earned) or case.seed.learns_other_rewards or q_out_of_bounds(case):
         return None
     bonus = case.between("entropy_bonus", 0.5).mean * horizon(case.setting("gamma"))
     best = max(earned) + (bonus if bonus > 0 else 0.0)
@@ -74,6 +83,7 @@ def q_overestimated(case: Case) -> Sign | None:
         f"Q ended at {rough(q)}, and the discounted return really earned was {rough(max(earned))}.",
         "The policy picks the actions whose values are most overrated, and the targets keep them.",
         cure,
+        _second_critic(case),
         signal="q",
         steps=case.since(0.8),
         level=max(earned),
@@ -83,9 +93,10 @@ def q_overestimated(case: Case) -> Sign | None:
 @rule("q-stuck-at-zero", Stage.LEARNING)
 def q_stuck_at_zero(case: Case) -> Sign | None:
     q, earned = case.late("q"), case.between("earned")
-    cure = case.remedy(target_period=1 / 4, tau=4, lr=3, updates=2, train_every=1 / 2)
+    faster = 3 if 3 * case.setting("lr") <= 1 else 1  # a table's lr stops at 1
+    cure = case.remedy(target_period=1 / 4, tau=4, lr=faster, updates=2, train_every=1 / 2)
     stuck = abs(q) < NEAR_ZERO * abs(earned.mean) and abs(earned.mean) > earned.sd / 2
-    if not stuck or not case.suspects(cure):
+    if not stuck or case.seed.learns_other_rewards or not case.suspects(cure):
         return None
     return Sign(
         f"Q ended at {rough(q)}, and the discounted return really earned was {rough(earned.mean)}.",
