@@ -7,6 +7,7 @@ from pathlib import Path
 
 import jax
 import numpy as np
+import pytest
 from gymnasium import spaces
 from safetensors.numpy import load_file
 
@@ -27,6 +28,7 @@ SMALL = {
     "dqn": {"learning_starts": 32, "batch_size": 16, "updates": 2},
     "sac": {"learning_starts": 32, "random_steps": 32, "batch_size": 16, "updates": 2},
 }
+SMALL |= {"ddpg": SMALL["sac"], "td3": SMALL["sac"], "rgpo": SMALL["ppo"]}
 
 
 def train(env, algo="ppo", steps=256, settings=None, **options):
@@ -34,6 +36,31 @@ def train(env, algo="ppo", steps=256, settings=None, **options):
     values = BRIEF | SMALL.get(algo, {}) | (settings or {})
     values = {name: value for name, value in values.items() if value is not ...}
     return keelrl.train(env, algo=algo, steps=steps, settings=values, **{"workers": 0, **options})
+
+
+def cut_short(env, algo, at, settings=None, **options):
+    """A run that is abandoned at step `at`, with a checkpoint from just before."""
+
+    def crash(event):
+        if event.kind == "metrics" and event.step >= at:
+            raise InterruptedError
+
+    with pytest.raises(InterruptedError):
+        settings = {**(settings or {}), "checkpoint_seconds": 0}
+        train(env, algo, settings=settings, out="cut", callbacks=[crash], **options)
+    return Path("cut")
+
+
+def history(run):
+    return [{name: x for name, x in row.items() if name != "seconds"} for row in metrics(run)]
+
+
+def assert_resumes_exactly(env, algo, settings=None, **options):
+    whole = train(env, algo, settings=settings, **options)
+    resumed = keelrl.resume(cut_short(env, algo, 190, settings, **options), workers=0)
+    assert same_bits(weights(resumed), weights(whole)) and history(resumed) == history(whole)
+    assert (resumed.mean, resumed.findings) == (whole.mean, [])
+    return whole
 
 
 def flags(algo):

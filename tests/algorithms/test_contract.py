@@ -1,4 +1,4 @@
-"""What must hold for every algorithm, on both loops."""
+"""What must hold for every algorithm in the catalog, on both loops."""
 
 from dataclasses import replace
 
@@ -7,114 +7,96 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from keelrl.algorithms.dqn import DQN
-from keelrl.algorithms.ppo import PPO
-from keelrl.algorithms.sac import SAC
-from tests import jax_envs, toy_envs
-from tests.helpers import batch_of, context_of, flat, metrics, task_of, train
+import keelrl
+from keelrl.experience.steps import Sequences
+from keelrl.runs import catalog
+from keelrl.spaces.observations import Observation
+from keelrl.store.settings import with_values
+from tests import probes
+from tests.helpers import (
+    assert_resumes_exactly,
+    batch_of,
+    context_of,
+    flat,
+    metrics,
+    task_of,
+    train,
+)
+from tests.runs.test_export import assert_same_actions
 
-LOOPS = {"host": toy_envs.Constant, "compiled": jax_envs.Constant}
-VALUE_ONLY = {
-    "ppo": {"lr": 2e-2, "epochs": 8},
-    "dqn": {"lr": 1e-2, "updates": 16, "target_period": 10},
-    "sac": {"lr": 1e-2, "updates": 8, "tau": 0.1, "entropy_backup": False, "anneal_lr": True},
+STEPS = 3200
+ONE_STEP = {"lr": 2e-2, "n_envs": 4, "rollout": 8}
+EPOCHS = {"lr": 2e-2, "epochs": 8, "n_envs": 4, "rollout": 32, "batch_size": 32}
+OFF_POLICY = {"lr": 1e-2, "updates": 4, "tau": 0.1, "n_step": 1, "anneal_lr": True}
+TABLE = {"hidden": ..., "n_envs": 4, "rollout": 16}
+# For each algorithm: settings under which it is quick, and the signals that are its own.
+CONTRACTS = {
+    "ppo": (EPOCHS, "value explained_variance entropy kl clip_fraction gradient_norm"),
+    "rgpo": (EPOCHS, "value kl rejection_rate accepted_advantage gate_correlation gate_spread"),
+    "trpo": (EPOCHS, "value explained_variance entropy kl step_share gradient_norm"),
+    "reinforce": (ONE_STEP, "value explained_variance entropy gradient_norm"),
+    "a2c": (ONE_STEP, "value explained_variance entropy gradient_norm"),
+    "off-policy-a2c": (ONE_STEP, "value explained_variance entropy ratio gradient_norm"),
+    "actor-critic": (ONE_STEP | {"critic_lr": 2e-2}, "q entropy gradient_norm"),
+    "dqn": ({"lr": 1e-2, "updates": 16, "target_period": 10}, "q epsilon gradient_norm"),
+    "sac": (OFF_POLICY | {"entropy_backup": False}, "q entropy temperature action_saturation"),
+    "ddpg": (OFF_POLICY, "q noise action_saturation gradient_norm"),
+    "td3": (OFF_POLICY | {"tau": 0.2}, "q noise action_saturation gradient_norm"),
+    "q-learning": (TABLE, "q epsilon untried"),
+    "sarsa": (TABLE, "q epsilon untried"),
 }
+CONTINUOUS = ("sac", "ddpg", "td3")
+LOOPS = {"host": probes.Probe, "compiled": probes.JaxProbe}
+every_algorithm = pytest.mark.parametrize("algo", catalog.ALGORITHMS)
 
 
-def learned_value(loop, algo, addons=(), **ending):
-    run = train(
-        LOOPS[loop],
-        algo,
-        6400 if algo == "ppo" else 2400,
-        {"gamma": 0.9, "n_step": ... if algo == "ppo" else 2 - bool(ending), **VALUE_ONLY[algo]},
-        env_args={"continuous": algo == "sac", **ending},
-        addons=addons,
-    )
+def arguments(algo, delayed):
+    settings = {"gamma": 0.9, "final_episodes": 20, **CONTRACTS[algo][0]}
+    env_args = {"continuous": algo in CONTINUOUS, "delayed": delayed}
+    return {"algo": algo, "steps": STEPS, "settings": settings, "env_args": env_args}
+
+
+@every_algorithm
+@pytest.mark.parametrize("loop", LOOPS)
+def test_a_time_limit_is_bootstrapped_through_and_resuming_is_exact(algo, loop):
+    run = assert_resumes_exactly(LOOPS[loop], **arguments(algo, delayed=False))
+    rows, own = metrics(run), CONTRACTS[algo][1].split()
     assert run.summary["loop"] == loop and run.mean == 5
-    return np.mean([row["value" if algo == "ppo" else "q"] for row in metrics(run)[-10:]])
+    assert np.mean([row[own[0]] for row in rows[-10:]]) == pytest.approx(10, abs=0.2)
+    assert {*own, "target", "td_error", "train_return", "eval_return"} <= rows[-1].keys()
 
 
-@pytest.mark.parametrize("loop", LOOPS)
-@pytest.mark.parametrize(("algo", "addons"), [("ppo", ()), ("dqn", ("per",)), ("sac", ("per",))])
-def test_a_time_limit_is_bootstrapped_through_in_raw_reward_units(loop, algo, addons):
-    assert learned_value(loop, algo, addons) == pytest.approx(10, abs=0.2)
+@every_algorithm
+def test_it_earns_a_delayed_reward_and_exports_that_policy(algo):
+    given = arguments(algo, delayed=True)
+    run = train(probes.Probe, **given)
+    assert run.mean == 1
+    assert_same_actions(run, probes.Probe(**given["env_args"]), 20)
+    assert keelrl.load(run).predict(np.array([0, 1]))[0].shape[0] == 2
 
 
-@pytest.mark.parametrize("loop", LOOPS)
-def test_termination_wins_when_both_flags_are_set(loop):
-    # One step in five ends the episode: Q = 1 + 0.9 × 0.8 × Q.
-    assert learned_value(loop, "sac", terminated=True) == pytest.approx(1 / 0.28, abs=0.25)
+@every_algorithm
+def test_a_sample_of_zero_weight_changes_nothing(algo):
+    countable = CONTRACTS[algo][0] is TABLE
+    seen = spaces.MultiDiscrete([3, 3]) if countable else spaces.Box(-1, 1, (2,))
+    task = task_of(probes.actions(algo in CONTINUOUS), seen)
+    algorithm = with_values(catalog.instance_of("algorithm", algo), {"hidden": [8], "epochs": 2})
+    algorithm, context = algorithm.prepare(task), context_of(task, update=1)
+    state = algorithm.init(context)
+    shape = (1, 8) if isinstance(algorithm.experience(), Sequences) else (8,)
 
-
-@pytest.mark.parametrize(
-    "algorithm", [DQN(), SAC(), PPO(objective="kl")], ids=["dqn", "sac", "ppo"]
-)
-def test_a_sample_of_zero_weight_changes_nothing(algorithm):
-    task = task_of(spaces.Box(-1, 1, (1,)) if isinstance(algorithm, SAC) else spaces.Discrete(2))
-    algorithm, context = replace(algorithm, hidden=(8,)).prepare(task), context_of(task)
-    state, shape = algorithm.init(context), (1, 8) if isinstance(algorithm, PPO) else (8,)
-    update = jax.jit(lambda batch: algorithm.update(state, batch, context).state)
-
-    def after(weight, scale):
-        batch = batch_of(task, shape, weight=np.float32([weight, *[1] * 7]).reshape(shape))
-        for values in (batch.reward[..., :1], batch.obs.features[..., 0, :]):
-            values *= scale
+    @jax.jit
+    def update(batch):
         extras = algorithm.act(state.policy, batch.obs, None, context).extras
-        return flat(update(replace(batch, extras=extras)))
+        after = algorithm.update(state, replace(batch, extras=extras), context).state
+        return after._replace(exhibit=None) if algo == "rgpo" else after
 
-    np.testing.assert_allclose(after(0, 1), after(0, 30), atol=1e-7)
-    assert not np.allclose(after(1, 1), after(1, 30), atol=1e-4)
+    def after(weight, change):
+        batch = batch_of(task, shape, weight=np.float32([weight, *[1] * 7]).reshape(shape))
+        features = abs(batch.obs.features).round() if countable else batch.obs.features
+        batch.reward[..., :1] += change
+        features[..., 0, :] += change
+        return flat(update(replace(batch, obs=Observation(features), raw_obs=batch.obs)))
 
-
-EVERY_DQN_OPTION = {
-    "dueling": True,
-    "noisy": True,
-    "layer_norm": True,
-    "tau": 0.1,
-    "target_period": 1,
-}
-LEARNERS = {
-    "ppo": ("ppo", False, {"lr": 1e-2, "epochs": 4, "rollout": 128}),
-    "ppo-kl-continuous": (
-        "ppo",
-        True,
-        {"lr": 1e-2, "epochs": 4, "rollout": 128, "objective": "kl"},
-    ),
-    "dqn": ("dqn", False, {"lr": 1e-2, "updates": 8, "batch_size": 32, **EVERY_DQN_OPTION}),
-    "sac": ("sac", True, {"lr": 1e-2, "updates": 2, "batch_size": 32}),
-}
-UNITS = {
-    "large": {"obs_shift": 1e5, "obs_scale": 300.0, "reward_scale": 1e4},
-    "small": {"obs_scale": 1e-5, "reward_scale": 1e-4},
-}
-
-
-@pytest.mark.parametrize("units", UNITS)
-@pytest.mark.parametrize("learner", LEARNERS)
-def test_it_learns_whatever_the_units(learner, units):
-    algo, continuous, settings = LEARNERS[learner]
-    settings = {**settings, "gamma": 0.9, "final_episodes": 50}
-    run = train(
-        toy_envs.Walk, algo, 4000, settings, env_args={"continuous": continuous, **UNITS[units]}
-    )
-    # Standing still earns about −10, and the best policy about −1.5.
-    assert run.mean / UNITS[units]["reward_scale"] > -3.5
-
-
-def test_a_user_s_jax_environment_is_learned_on_the_compiled_loop():
-    run = train(jax_envs.Match(), "ppo", 1500, {"lr": 1e-2, "final_episodes": 30})
-    assert (run.summary["loop"], run.mean) == ("compiled", 1.0)
-
-
-@pytest.mark.parametrize(
-    ("algo", "own"),
-    [
-        ("ppo", "value target td_error entropy kl clip_fraction explained_variance"),
-        ("dqn", "q target td_error epsilon"),
-        ("sac", "q target td_error entropy temperature action_saturation"),
-    ],
-)
-def test_the_signals_for_a_diagnosis_are_logged(algo, own):
-    rows = metrics(train(toy_envs.Walk, algo, env_args={"continuous": algo == "sac"}))
-    logged = {name for row in rows for name in row}
-    assert {*own.split(), "step", "gradient_norm", "train_return", "eval_return"} <= logged
+    np.testing.assert_allclose(after(0, 0), after(0, 30), atol=1e-7)
+    assert not np.allclose(after(1, 0), after(1, 30), atol=1e-4)

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
+from keelrl.algorithms import proximal
 from keelrl.algorithms.ppo import PPO
 from keelrl.experience.minibatches import as_segments, shuffled_minibatches
 from tests.helpers import batch_of, constant_output, context_of, flat, task_of
@@ -19,7 +20,7 @@ def ppo(**settings):
 
 def rollout(algorithm, state, shape=(4, 2), **fields):
     batch = batch_of(TASK, shape, **fields)
-    old_policy = algorithm.network(TASK).judge_each(state.policy, batch.obs, None).policy
+    old_policy = proximal.network(algorithm, TASK).judge_each(state.policy, batch.obs, None).policy
     return jax.device_put(replace(batch, extras=(old_policy, None)))
 
 

@@ -24,6 +24,18 @@ SIGNALS = {
 }
 SIGNALS["ppo"]["entropy"] = 0.69 - 0.4 * TIME
 SIGNALS["sac"]["entropy"] = np.maximum(0.5 - 5 * TIME, -1)
+GATE = {"rejection_rate": 0.4, "gate_spread": 0.2, "gate_correlation": -0.3}
+PLAIN = {name: SIGNALS["ppo"][name] for name in ("value", "explained_variance", "entropy")}
+SIGNALS |= {
+    "rgpo": SIGNALS["ppo"] | GATE,
+    "trpo": PLAIN | {"kl": 0.008, "step_share": 0.9},
+    "a2c": PLAIN,
+    "reinforce": PLAIN,
+    "off-policy-a2c": PLAIN | {"ratio": 0.9},
+    "actor-critic": {"q": LEARNS / 2, "entropy": PLAIN["entropy"]},
+    **{name: {"q": LEARNS / 2, "noise": 0.1} for name in ("ddpg", "td3")},
+    **{name: SIGNALS["dqn"] | {"untried": 0.0} for name in ("q-learning", "sarsa")},
+}
 BEHAVIOUR = {"parked": 0.1, "revisits": 0.1, "revisit_reward": 0.0, "shows_time": False}
 BEHAVIOUR |= {"effort": None, "commonest_action": 0.5}
 EVIDENCE = {"first_weight_norm": 10, "ongoing_rewards": (0, 1)}
@@ -64,16 +76,20 @@ def seed_history(
     return SeedHistory(seed, curves, checks, Evidence(**known), final)
 
 
-def history(algo, *, settings=(), found=(), threshold=None, seeds=None, **spoilt):
+def history(algo, *, settings=(), found=(), threshold=None, seeds=None, addons=(), **spoilt):
     usual = values_of(catalog.instance_of("algorithm", algo)) | values_of(RunSettings())
     usual |= {"sac": {"target_entropy": -1.0}, "dqn": {"epsilon_end": 0.05}}.get(algo, {})
+    for name in addons:
+        usual |= {
+            f"{name}.{k}": x for k, x in values_of(catalog.instance_of("add-on", name)).items()
+        }
     seeds = seeds or [seed_history(algo, **spoilt)]
     box = describe_space(spaces.Box(-1, 1, (1,)))
     config = RunConfig(
         **dict.fromkeys(("env_ref", "env_args", "stop_at", "init", "recipe", "eval_env")),
         env="Made-up",
         algo=algo,
-        addons=[],
+        addons=list(addons),
         custom=[],
         masked=False,
         steps=100_000,
@@ -85,7 +101,7 @@ def history(algo, *, settings=(), found=(), threshold=None, seeds=None, **spoilt
         usual={name: usual[name] for name in dict(settings)} | {"steps": 100_000},
         threshold=threshold,
         observation_space=box,
-        action_space=box if algo == "sac" else describe_space(spaces.Discrete(2)),
+        action_space=box if algo in ("sac", "ddpg", "td3") else describe_space(spaces.Discrete(2)),
         versions={},
     )
     findings = [

@@ -7,6 +7,7 @@ from keelrl.diagnosis.case import Case, Cohort
 from keelrl.diagnosis.doctor import diagnose
 from keelrl.diagnosis.rule import RULES
 from keelrl.diagnosis.rules.values import value_bounds
+from keelrl.runs import catalog
 from tests.diagnosis.histories import FLAT, LEARNS, TIME, history, seed_history
 from tests.helpers import ROOT
 
@@ -58,9 +59,25 @@ FAULTY = {
     "still-improving": history("ppo", returns=RISING),
     "no-better-than-random": history("ppo", **FAILS),
     "stalled": history("ppo", threshold=500),
+    "line-search-fails": history("trpo", step_share=0.01, **FAILS),
+    "stale-rollouts": history("off-policy-a2c", ratio=0.3, settings={"recent": 5000}),
+    "rollout-too-short": history("reinforce", settings={"baseline": False, "rollout": 16}),
+    "table-too-large": history("sarsa", untried=0.6, q=5, **FAILS),
+    "gate-shut": history("rgpo", rejection_rate=0.97),
+    "gate-idle": history("rgpo", rejection_rate=0.5, gate_spread=0.001, gate_correlation=0),
+    "gate-unrelated": history("rgpo", gate_correlation=0.01),
+    "risk-never-seen": history("rgpo", settings={"risk": "cost"}, risk=0),
+    "goal-reward-mismatch": history("dqn", reward_mismatch=0.5),
+    "goal-never-moves": history("dqn", goal_moved=0, q=5, **FAILS),
+    "flat-potential": history("ppo", potential=3, potential_change=0),
+    "bonus-drowns-reward": history("ppo", addons=["rnd"], bonus=1, reward=0.1, **FAILS),
+    "curiosity-is-blind": history("ppo", addons=["icm"], icm_inverse_loss=0.69, **FAILS),
 }
 HEALTHY = {
-    **{algo: history(algo) for algo in ("ppo", "dqn", "sac")},
+    **{algo: history(algo) for algo in catalog.ALGORITHMS},
+    "values hold a bonus": history("dqn", q=400, largest_reward=5),
+    "an optimistic table": history("sarsa", q=400, settings={"initial_q": 500}),
+    "an ablated gate": history("rgpo", settings={"gate": "constant"}, gate_spread=0),
     "ε-greedy lags its greedy policy": history("dqn", returns=RISING - 5, checked=90 + 0 * TIME),
     "one bad evaluation": history("dqn", checked=np.where(TIME < 0.99, LEARNS, 10)),
     "flat out is best": history("sac", action_saturation=1.0),
@@ -90,6 +107,19 @@ def test_the_advice_takes_back_the_setting_to_blame_and_otherwise_guesses():
     blamed, *_ = diagnose(history("ppo", kl=0.9, settings={"epochs": 80, "lr": 1e-4}))
     assert blamed.change == {"epochs": 8} and "epochs=80" in blamed.advice
     assert diagnose(FAULTY["updates-too-large"])[0].advice == "Try --set lr=0.00067."
+
+
+@pytest.mark.parametrize(
+    ("spoilt", "code", "advice"),
+    [
+        ({"noise": 0.0, "q": 5}, "exploration-ended-early", "noise_std"),
+        ({"noise": 2.0, "q": 5}, "exploration-never-ends", "noise_end"),
+        ({"q": 90}, "q-overestimated", "--algo td3"),
+    ],
+)
+def test_ddpg_s_faults(spoilt, code, advice):
+    first = diagnose(history("ddpg", **spoilt, **FAILS))[0]
+    assert first.code == code and advice in first.advice
 
 
 def test_a_lucky_checkpoint_does_not_hide_a_run_that_never_gained():

@@ -22,7 +22,7 @@ def rows(*index):
 
 
 def after_errors(per, errors):
-    state = per.stored(per.init(300, CONTEXT), rows(0, 1, 2, 3), CONTEXT)
+    state = per.stored(per.init(300, CONTEXT), None, rows(0, 1, 2, 3), CONTEXT)
     return per.feedback(state, jnp.array(errors), rows(0, 1, 2, 3), CONTEXT)
 
 
@@ -50,7 +50,7 @@ def test_priorities_are_the_offset_error_to_the_power_alpha():
 
 def test_new_rows_get_the_top_priority():
     per = PrioritizedReplay(alpha=0.5, offset=1.0)
-    state = per.stored(after_errors(per, [0.0, -3.0, 8.0, 15.0]), rows(4), CONTEXT)
+    state = per.stored(after_errors(per, [0.0, -3.0, 8.0, 15.0]), None, rows(4), CONTEXT)
     assert sum_tree.priorities_at(state.tree, jnp.array([4]))[0] == pytest.approx(4)
 
 

@@ -12,24 +12,19 @@ import keelrl
 from keelrl.runs import checkpoints
 from keelrl.store import arrays
 from tests import toy_envs
-from tests.helpers import ENVS, codes, command, flags, metrics, same_bits, start, train, weights
-
-
-def cut_short(env, algo, at, settings=None, **options):
-    """A run that is abandoned at step `at`, with a checkpoint from just before."""
-
-    def crash(event):
-        if event.kind == "metrics" and event.step >= at:
-            raise InterruptedError
-
-    with pytest.raises(InterruptedError):
-        settings = {**(settings or {}), "checkpoint_seconds": 0}
-        train(env, algo, settings=settings, out="cut", callbacks=[crash], **options)
-    return Path("cut")
-
-
-def history(run):
-    return [{name: x for name, x in row.items() if name != "seconds"} for row in metrics(run)]
+from tests.helpers import (
+    ENVS,
+    assert_resumes_exactly,
+    codes,
+    command,
+    cut_short,
+    flags,
+    metrics,
+    same_bits,
+    start,
+    train,
+    weights,
+)
 
 
 @pytest.mark.parametrize(
@@ -41,13 +36,11 @@ def history(run):
         (toy_envs.Catch, "dqn", {"frame_stack": 2, "buffer_size": 64}, ["per"]),
         ("InvertedPendulum-v5", "sac", {}, []),
         ("LunarLander-v3", "ppo", {}, []),
+        ("Pendulum-v1", "ddpg", {"noise": "ou"}, ["rnd"]),
     ],
 )
 def test_finishing_is_exact(env, algo, settings, addons):
-    whole = train(env, algo, settings=settings, addons=addons)
-    resumed = keelrl.resume(cut_short(env, algo, 190, settings, addons=addons), workers=0)
-    assert same_bits(weights(resumed), weights(whole)) and history(resumed) == history(whole)
-    assert (resumed.mean, resumed.findings) == (whole.mean, [])
+    assert_resumes_exactly(env, algo, settings, addons=addons)
 
 
 def test_a_replay_that_is_mapped_from_its_file_resumes_exactly(monkeypatch):
