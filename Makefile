@@ -15,13 +15,13 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/installed-bench .venv-peers/installed
+bench: .venv/installed-bench .venv-peers/installed .venv-robotics/installed
 	$(BIN)/python -m benchmarks.run
 
 bench-quick: .venv/installed-bench .venv-peers/installed
 	$(BIN)/python -m benchmarks.run --quick
 
-.venv/pyvenv.cfg .venv-peers/pyvenv.cfg:
+.venv/pyvenv.cfg .venv-peers/pyvenv.cfg .venv-robotics/pyvenv.cfg:
 	$(PYTHON) -m venv $(@D)
 
 .venv/installed: pyproject.toml constraints.txt | .venv/pyvenv.cfg
@@ -34,4 +34,10 @@ bench-quick: .venv/installed-bench .venv-peers/installed
 
 .venv-peers/installed: benchmarks/peers.txt constraints.txt | .venv-peers/pyvenv.cfg
 	.venv-peers/bin/pip install -q -c constraints.txt -r benchmarks/peers.txt
+	touch $@
+
+# The Fetch tasks fail on the MuJoCo that is pinned for all else.
+.venv-robotics/installed: pyproject.toml constraints.txt | .venv-robotics/pyvenv.cfg
+	grep -v '^mujoco' constraints.txt > $(@D)/constraints.txt
+	.venv-robotics/bin/pip install -q -c $(@D)/constraints.txt -e . gymnasium-robotics==1.4.2 mujoco==3.3.7
 	touch $@

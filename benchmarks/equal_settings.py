@@ -5,15 +5,22 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from benchmarks.launch import CORES, run_side
+from benchmarks.launch import CORES, ROOT, run_side
 from benchmarks.window import BUDGET
 from benchmarks.zoo import ZOO
 
 ENVS = {"ppo": "CartPole-v1", "dqn": "CartPole-v1", "sac": "Pendulum-v1"}
+# Measured against SB3 only, at the narrow width: the algorithm, the task, and the add-ons.
+FURTHER = {
+    "a2c": ("a2c", "CartPole-v1", []),
+    "td3": ("td3", "Pendulum-v1", []),
+    "her": ("dqn", "keelrl/BitFlip-v0", ["her"]),
+}
 WIDTHS = (64, 256)
 SIDES = ("keelrl compiled", "keelrl host", "SB3", "SBX", "Rejax")
-WARM_UP = {"ppo": 768, "dqn": 2048, "sac": 200}
+WARM_UP = {"ppo": 768, "dqn": 2048, "sac": 200, "a2c": 800, "td3": 200, "her": 2048}
 SECONDS = 5
+SOURCE = str(ROOT / "src")  # the peers play keelrl's own tasks too
 # Exploration ends within the warm-up, since SB3 skips its network on an exploring step.
 EXPLORATION = WARM_UP["dqn"] / BUDGET
 
@@ -57,6 +64,45 @@ KEELRL = {
         "layer_norm": False,
         "anneal_lr": False,
     },
+    "a2c": {
+        "n_envs": 8,
+        "rollout": 40,
+        "lr": 7e-4,
+        "gamma": 0.99,
+        "gae_lambda": 1.0,
+        "entropy_coef": 0,
+        "normalize_advantages": False,
+        "activation": "tanh",
+        "anneal_lr": False,
+    },
+    "td3": {
+        "n_envs": 1,
+        "train_every": 1,
+        "updates": 1,
+        "batch_size": 256,
+        "buffer_size": 200_000,
+        "lr": 1e-3,
+        "gamma": 0.98,
+        "tau": 0.005,
+        "n_step": 1,
+        "noise_std": 0.1,
+        "learning_starts": 100,
+        "random_steps": 100,
+        "anneal_lr": False,
+    },
+    "her": {
+        "n_envs": 1,
+        "train_every": 4,
+        "updates": 1,
+        "batch_size": 32,
+        "lr": 1e-4,
+        "gamma": 0.99,
+        "target_period": 2500,
+        "double": False,
+        "learning_starts": 100,
+        "anneal_lr": False,
+        "exploration_fraction": EXPLORATION,
+    },
 }
 REJAX = {
     "ppo": {
@@ -96,21 +142,21 @@ REJAX = {
 }
 
 
-def steps_per_second(algo: str, width: int, side: str) -> float:
-    hidden = [width, width]
-    job = {"algo": algo, "env": ENVS[algo], "steps": BUDGET, "hidden": hidden}
-    job |= {"warm_up": WARM_UP[algo], "seconds": SECONDS}
+def steps_per_second(method: str, width: int, side: str) -> float:
+    hidden, (algo, env, addons) = [width, width], FURTHER.get(method) or (method, ENVS[method], [])
+    job = {"algo": algo, "env": env, "addons": addons, "steps": BUDGET, "hidden": hidden}
+    job |= {"warm_up": WARM_UP[method], "seconds": SECONDS}
     if side.startswith("keelrl"):
         own = {"hidden": hidden, "twin": side.endswith("compiled")}
-        name, settings = "keelrl_speed", _AS_SB3 | KEELRL[algo] | own
+        name, settings = "keelrl_speed", _AS_SB3 | KEELRL[method] | own
     elif side == "Rejax":
         name, settings = "rejax_speed", REJAX[algo] | _rejax_network(algo, hidden)
     else:
-        name, settings = "sb3_speed", copy.deepcopy(ZOO[algo, ENVS[algo]])
+        name, settings = "sb3_speed", copy.deepcopy(ZOO[algo, env])
         job["library"] = "sbx" if side == "SBX" else "stable_baselines3"
         settings["model"]["policy_kwargs"] = {"net_arch": hidden}
         settings["model"] |= {"exploration_fraction": EXPLORATION} if algo == "dqn" else {}
-    return round(run_side(name, job | {"settings": settings}, CORES[:1]), 1)
+    return round(run_side(name, job | {"settings": settings}, CORES[:1], PYTHONPATH=SOURCE), 1)
 
 
 def _rejax_network(algo: str, hidden: list[int]) -> dict[str, Any]:
@@ -121,9 +167,7 @@ def _rejax_network(algo: str, hidden: list[int]) -> dict[str, Any]:
 
 
 def cells() -> dict[str, Callable[[], Any]]:
-    return {
-        f"speed/{width}/{algo}/{side}": partial(steps_per_second, algo, width, side)
-        for width in WIDTHS
-        for algo in ENVS
-        for side in SIDES
-    }
+    wanted = [(algo, width, side) for width in WIDTHS for algo in ENVS for side in SIDES]
+    wanted += [(method, 64, side) for method in FURTHER for side in SIDES[:3]]
+    wanted.remove(("her", 64, "keelrl compiled"))  # its rewards are computed in Python
+    return {f"speed/{w}/{x}/{side}": partial(steps_per_second, x, w, side) for x, w, side in wanted}

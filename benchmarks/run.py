@@ -5,11 +5,21 @@ import json
 import sys
 from fnmatch import fnmatch
 
-from benchmarks import atari, equal_settings, footprint, interruptions, scores, time_to_score
+from benchmarks import (
+    atari,
+    equal_settings,
+    footprint,
+    goals,
+    interruptions,
+    planning,
+    scores,
+    time_to_score,
+)
 from benchmarks.launch import ROOT
 from benchmarks.tables import all_tables
 
 RESULTS = ROOT / "build" / "benchmarks.json"
+SUITES = time_to_score, equal_settings, scores, goals, planning, footprint, interruptions, atari
 QUICK = [
     *(
         f"race/{task}/{side}"
@@ -30,7 +40,7 @@ def main() -> None:
     patterns = QUICK if options.quick else options.patterns or ["*"]
     results = json.loads(RESULTS.read_text()) if options.keep and RESULTS.exists() else {}
     RESULTS.parent.mkdir(exist_ok=True)
-    for suite in (time_to_score, equal_settings, scores, footprint, interruptions, atari):
+    for suite in SUITES:
         for name, measure in suite.cells().items():
             if any(fnmatch(name, pattern) for pattern in patterns):
                 results[name] = measure()

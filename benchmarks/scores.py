@@ -19,6 +19,16 @@ MARKS = {
     "MountainCar-v0 --algo dqn --seeds 5": -120,
     "Pendulum-v1 --algo sac --seeds 5": -180,
     "InvertedPendulum-v5 --algo sac --seeds 5": 950,
+    "CartPole-v1 --algo reinforce --seeds 5": 450,
+    "CartPole-v1 --algo actor-critic --seeds 5": 450,
+    "CartPole-v1 --algo a2c --seeds 5": 450,
+    "CartPole-v1 --algo off-policy-a2c --seeds 5": 450,
+    "CartPole-v1 --algo trpo --seeds 5": 475,
+    "Pendulum-v1 --algo trpo --seeds 5": -250,
+    "CartPole-v1 --algo rgpo --seeds 5": 475,
+    "Pendulum-v1 --algo rgpo --seeds 5": -250,
+    "Pendulum-v1 --algo ddpg --seeds 5": -180,
+    "Pendulum-v1 --algo td3 --seeds 5": -180,
     "Blackjack-v1 --seeds 2 --set final_episodes=200k": -0.06,
     "Taxi-v4 --seeds 2": 7,
     "MiniGrid-Empty-5x5-v0 --seeds 2": 0.9,
@@ -29,12 +39,13 @@ MARKS = {
 }
 
 
-def command(*arguments: str) -> list[str]:
-    return [sys.executable, "-m", "keelrl", *arguments]
+def command(*arguments: str, python: str = sys.executable) -> list[str]:
+    return [python, "-m", "keelrl", *arguments]
 
 
-def answer_of(*arguments: str) -> dict[str, Any]:
-    done = subprocess.run(command(*arguments, "--json"), cwd=ROOT, capture_output=True, text=True)
+def answer_of(*arguments: str, python: str = sys.executable) -> dict[str, Any]:
+    words = command(*arguments, "--json", python=python)
+    done = subprocess.run(words, cwd=ROOT, capture_output=True, text=True)
     if done.returncode:
         raise RuntimeError(done.stderr)
     return json.loads(done.stdout)
@@ -48,6 +59,7 @@ def score(arguments: str) -> dict[str, Any]:
         "ci95": run["return"]["ci95"],
         "worst": run["return"]["worst"],
         "steps": run["seeds"][0]["steps"],
+        "warnings": [x["code"] for x in run["findings"] if x["severity"] != "note"],
     }
 
 

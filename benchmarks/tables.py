@@ -1,11 +1,13 @@
 """Results as the Markdown tables of docs/benchmarks.md. What has not been measured is left out."""
 
 from collections.abc import Iterable
+from functools import partial
 from statistics import geometric_mean, mean
 from typing import Any
 
 from benchmarks import equal_settings, scores, time_to_score
 from benchmarks.protocol import SEEDS, TASKS
+from keelrl.wording import rough
 
 Results = dict[str, Any]
 
@@ -60,12 +62,41 @@ def score_table(results: Results) -> str:
     return table(header, rows)
 
 
+def further_speed_table(results: Results) -> str:
+    rows = []
+    for name, (_, env, _) in equal_settings.FURTHER.items():
+        if peer := results.get(f"speed/64/{name}/SB3"):
+            ours = (results.get(f"speed/64/{name}/keelrl {loop}") for loop in ("compiled", "host"))
+            cells = [f"{x:,.0f} ({x / peer:.1f}×)" if x else "" for x in ours]
+            rows.append([name.upper(), env, f"{peer:,.0f}", *cells])
+    return table(["", "Task", "SB3", "keelrl compiled", "keelrl host"], rows)
+
+
+def seed_table(results: Results, kind: str, heading: str) -> str:
+    rows = [
+        [f"`{name.partition('/')[2]}`", ", ".join(map(rough, x["seeds"])), f"{x['steps']:,}"]
+        for name, x in results.items()
+        if name.startswith(f"{kind}/")
+    ]
+    return table(["`keelrl train ... --seeds 5`", heading, "Steps"], rows)
+
+
 def other_table(results: Results) -> str:
-    tabled = ("race/", "speed/", "score/")
+    tabled = ("race/", "speed/", "score/", "success/", "exact/")
     rows = [[name, str(value)] for name, value in results.items() if not name.startswith(tabled)]
     return table(["Measure", "Result"], rows)
 
 
 def all_tables(results: Results) -> str:
-    makers = (race_table, speed_table, score_table, other_table)
+    successes = partial(seed_table, kind="success", heading="Share of episodes that succeed")
+    exact = partial(seed_table, kind="exact", heading="Exact return of the greedy policy")
+    makers = (
+        race_table,
+        speed_table,
+        further_speed_table,
+        score_table,
+        successes,
+        exact,
+        other_table,
+    )
     return "\n\n".join(filter(None, (make(results) for make in makers)))

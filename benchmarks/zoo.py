@@ -57,4 +57,14 @@ ZOO: dict[tuple[str, str], dict[str, Any]] = {
             "policy_kwargs": {"net_arch": [256, 256]},
         },
     },
+    ("a2c", "CartPole-v1"): {"steps": 500_000, "n_envs": 8, "model": {"ent_coef": 0.0}},
+    # The zoo's warm-up of 10,000 steps is cut short, since only steady training is timed.
+    ("td3", "Pendulum-v1"): {
+        "steps": 20_000,
+        "n_envs": 1,
+        "noise_std": 0.1,
+        "model": {"gamma": 0.98, "buffer_size": 200_000, "learning_starts": 100},
+    },
+    # The zoo has no such task, so these are the library's own defaults.
+    ("dqn", "keelrl/BitFlip-v0"): {"her": {}, "model": {}},
 }

@@ -75,9 +75,10 @@ class _Lucky:
 def penalises_entropy(_):
     @dataclass(frozen=True)
     class Broken(PPO):
-        def loss(self, *arguments):
-            loss, signals = super().loss(*arguments)
-            return loss + 2 * signals["entropy"], signals
+        def update(self, state, batch, context):
+            return PPO.update(
+                replace(self, entropy_coef=self.entropy_coef - 2), state, batch, context
+            )
 
     return Broken()
 

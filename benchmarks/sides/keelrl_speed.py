@@ -15,6 +15,7 @@ if __name__ == "__main__":
         keelrl.train(
             job["env"],
             algo=job["algo"],
+            addons=job.get("addons"),
             steps=job["steps"],
             settings={**job["settings"], "evaluations": 1},
             out=out,

@@ -5,8 +5,11 @@ from typing import Any
 
 
 def build_model(library: str, algo: str, env_id: str, settings: dict[str, Any], seed: int) -> Any:
+    import numpy as np
     import torch
+    from stable_baselines3 import HerReplayBuffer
     from stable_baselines3.common.env_util import make_atari_env, make_vec_env
+    from stable_baselines3.common.noise import NormalActionNoise
     from stable_baselines3.common.utils import LinearSchedule
     from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 
@@ -17,7 +20,17 @@ def build_model(library: str, algo: str, env_id: str, settings: dict[str, Any], 
     if "activation" in settings:
         activation = {"relu": torch.nn.ReLU, "tanh": torch.nn.Tanh}[settings["activation"]]
         arguments["policy_kwargs"] = {**arguments["policy_kwargs"], "activation_fn": activation}
-    if "atari" in settings:
+    if "noise_std" in settings:
+        arguments["action_noise"] = NormalActionNoise(
+            np.zeros(1), np.full(1, settings["noise_std"])
+        )
+    if "her" in settings:
+        arguments |= {
+            "replay_buffer_class": HerReplayBuffer,
+            "replay_buffer_kwargs": settings["her"],
+        }
+        policy, env = "MultiInputPolicy", make_vec_env(f"keelrl.tasks:{env_id}", seed=seed)
+    elif "atari" in settings:
         # The wrapper skips the frames, so the emulator must not as well.
         env = make_atari_env(f"ale_py:{env_id}", seed=seed, env_kwargs={"frameskip": 1})
         policy, env = "CnnPolicy", VecFrameStack(env, 4)
