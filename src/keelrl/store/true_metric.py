@@ -62,7 +62,5 @@ def value_in(info: Any, key: str) -> float | None:
         value = value[part]
     array = np.asarray(value)
     if array.size != 1 or array.dtype.kind not in "fiub" or not np.isfinite(array).all():
-        raise InputError(
-            f"info[{key!r}] is {value!r:.60}. It must be one finite number or flag."
-        )
+        raise InputError(f"info[{key!r}] is {value!r:.60}. It must be one finite number or flag.")
     return float(array.item())
