@@ -43,7 +43,7 @@ def test_rnd_s_bonus_falls_for_states_seen_often_whatever_their_units(unit):
     places = unit * np.float32([[0, 0], [1, 0], [0, 1], [1, 1]])
     state = trained(rnd, lambda: visits(places[rng.integers(3, size=64)]), 200)
     *familiar, new = rnd.bonus(state, visits(places), CONTEXT)
-    assert new > rnd.weight > 20 * max(familiar)
+    assert new > 100 * max(familiar)
     assert np.array_equal(flat(state.frozen), flat(rnd.init(0, CONTEXT).frozen))
 
 

@@ -8,6 +8,7 @@ import keelrl
 from keelrl.addons.shaping import Shaping
 from keelrl.experience.frames import filled_stack
 from keelrl.experience.steps import Steps
+from keelrl.loops.programs import on_host
 from keelrl.maths.returns import shaping_term
 from keelrl.spaces.observations import Observation
 from tests import probes, toy_envs
@@ -67,7 +68,7 @@ def test_a_potential_gets_the_environment_s_own_observation(space):
     space.seed(0)
     codec, obs = task_of(spaces.Discrete(2), space).observations, space.sample()
     leaves = [np.asarray(leaf.pick(obs))[None] for leaf in codec.leaves]
-    decoded = codec.decode(filled_stack(codec.encode(leaves), 2), frames=2)
+    decoded = codec.decode(on_host(filled_stack(codec.encode(leaves), 2)), frames=2)
     for mine, theirs, leaf in zip(decoded, leaves, codec.leaves, strict=True):
         assert (mine.shape, mine.dtype) == (theirs.shape, leaf.space.dtype)
         np.testing.assert_allclose(mine, theirs, rtol=1e-6)

@@ -9,6 +9,7 @@ from gymnasium import spaces
 
 import keelrl
 from keelrl.algorithms import gating
+from keelrl.algorithms.interface import Update
 from keelrl.algorithms.rgpo import RGPO
 from keelrl.maths import losses
 from tests import probes, toy_envs
@@ -23,14 +24,17 @@ SAMPLES = gating.Candidates(BATCH.obs, jnp.zeros((512, 2)), WORTH, BATCH.weight)
 
 def judged(samples=SAMPLES, **settings):
     algorithm = RGPO(hidden=(8,), **settings)
-    return algorithm.judge(algorithm.init(CONTEXT), samples, CONTEXT)
+    return jax.jit(lambda x: algorithm.judge(algorithm.init(CONTEXT), x, CONTEXT))(samples)
 
 
 def updated(algorithm, **fields):
-    state = algorithm.init(CONTEXT)
-    batch = batch_of(TASK, (1, 64), **fields)
-    extras = algorithm.act(state.policy, batch.obs, None, CONTEXT).extras
-    return algorithm.update(state, replace(batch, extras=extras, raw_obs=batch.obs), CONTEXT)
+    @jax.jit
+    def update(state, batch):
+        extras = algorithm.act(state.policy, batch.obs, None, CONTEXT).extras
+        done = algorithm.update(state, replace(batch, extras=extras, raw_obs=batch.obs), CONTEXT)
+        return done.state, done.error, done.signals
+
+    return Update(*update(algorithm.init(CONTEXT), batch_of(TASK, (1, 64), **fields)))
 
 
 def test_the_gate_s_loss_rejects_where_the_advantage_is_below_minus_c():

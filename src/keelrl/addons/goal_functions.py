@@ -87,7 +87,7 @@ class _Spy(dict[str, float]):
     def __contains__(self, key: object) -> bool:
         return self[str(key)] == 0
 
-    def get(self, key: str, default: Any = None) -> Any:  # type: ignore[override]
+    def get(self, key: str, default: Any = None) -> Any:
         return self[key]
 
 

@@ -43,7 +43,8 @@ class Curiosity(Addon):
         """The forward model's, and the inverse model's."""
         obs, next_obs = (network_input(task, state.inputs, x) for x in (steps.obs, steps.next_obs))
         action, sizes = action_vector(task.actions, steps.action), task.actions.sizes
-        guess, miss = Dynamics(self.hidden, self.features).apply(weights, obs, action, next_obs)
+        network: Any = Dynamics(self.hidden, self.features)
+        guess, miss = network.apply(weights, obs, action, next_obs)
         inverse = ((guess - action)[..., sum(sizes) :] ** 2).sum(-1)
         if sizes:
             choices = Categorical.from_logits(guess[..., : sum(sizes)], sizes)

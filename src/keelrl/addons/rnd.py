@@ -37,7 +37,7 @@ class RandomDistillation(Addon):
         return novelty.seen(state, steps)
 
     def error(self, weights: Any, state: State, steps: Steps, task: Task) -> Array:
-        network = Embedding(self.hidden, self.features)
+        network: Any = Embedding(self.hidden, self.features)
         obs = network_input(task, state.inputs, steps.next_obs)
         return ((network.apply(weights, obs) - network.apply(state.frozen, obs)) ** 2).mean(-1)
 

@@ -99,7 +99,8 @@ class QActorCritic:
             return Model(after.weights, after.adam), (q, target)
 
         keys = jax.random.split(context.key, self.critic_updates)
-        critic, (q, target) = jax.lax.scan(step, state.critic, keys)
+        critic, history = jax.lax.scan(step, state.critic, keys)
+        q, target = history
         signals = value_signals(q=q[0], target=target[0], reward_scale=context.reward_scale)
         return Update(state._replace(critic=critic), target[0] - q[0], signals)
 

@@ -98,7 +98,8 @@ def update(settings: Any, state: State, batch: Batch, backup: Backup, context: C
         return q.at[row, action].set(before + lr * one.weight * (target - before)), (before, target)
 
     each = jnp.arange(len(rows)), rows, actions, next_rows, steps
-    q, (before, target) = jax.lax.scan(step, state.policy, each)
+    q, history = jax.lax.scan(step, state.policy, each)
+    before, target = history
     signals = value_signals(q=before, target=target, reward_scale=1.0)
     signals |= {
         "epsilon": epsilon(settings, context),

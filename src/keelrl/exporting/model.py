@@ -41,7 +41,8 @@ def policy_model(agent: Agent, policy: PolicyState) -> onnx.ModelProto:
             structure,
             [x.reshape(b.shape).astype(b.dtype) for x, b in zip(kept, blanks, strict=True)],
         )
-        action, memory = agent.act_trained(policy, obs, started[:, 0] == 0, memory)
+        arrays = jax.tree.map(jnp.asarray, policy)  # NumPy's cannot take a traced index
+        action, memory = agent.act_trained(arrays, obs, started[:, 0] == 0, memory)
         state = [jnp.ones(1), *(x.ravel().astype(np.float32) for x in jax.tree.leaves(memory))]
         return [*(x[0] for x in task.actions.decode_leaves(action, jnp)), jnp.concatenate(state)]
 

@@ -104,7 +104,7 @@ class HostLoop:
 
     def _edited(self, block: Draw) -> Draw:
         each = (self.axis.pick(block, index) for index in range(self.axis.count))
-        return self.axis.join([Draw(x.index, self._python.relabelled(x.steps)) for x in each])
+        return self.axis.join([Draw(x.rows, self._python.relabelled(x.steps)) for x in each])
 
     def _initial_state(self, numbers: Array, policy: Any, bits: Array) -> HostState:
         learner = with_numbers(self._learner, numbers)

@@ -42,7 +42,7 @@ class LearnerState(NamedTuple):
 class Draw(NamedTuple):
     """What an update learns from. A block of them has one more axis in front."""
 
-    index: Array  # [sample]
+    rows: Array  # [sample]
     steps: Steps  # [n_step, sample]
 
 

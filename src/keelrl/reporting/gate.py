@@ -33,7 +33,7 @@ def gate_plots(run: RunHistory) -> list[Plot]:
 
 
 def most_rejected(run: RunHistory) -> list[dict[str, Any]]:
-    rows = [
+    rows: list[dict[str, Any]] = [
         {"seed": seed.seed, "g": g, "advantage": advantage, "risk": risk, "obs": obs, "action": act}
         for seed in run.seeds
         if (gate := seed.evidence.gate)

@@ -8,6 +8,7 @@ import math
 import time
 from contextlib import closing
 from itertools import groupby
+from typing import Any
 
 import jax
 import numpy as np
@@ -76,7 +77,7 @@ class Training:
         self._rows = sorted(
             _evenly(self._total, checks * max(ROWS_PER_CHECK, 100 // checks)) | self._checks
         )
-        self._evidence = getattr(assembly.agent.algorithm, "evidence", lambda state: {})
+        self._evidence: Any = getattr(assembly.agent.algorithm, "evidence", lambda state: {})
         self._seeds: list[Seed] = []
         self._save_cost = 0.0
 

@@ -11,7 +11,7 @@ from keelrl.errors import InputError
 MOST_BITS = 1000
 
 
-class BitFlip(gym.Env[dict[str, np.ndarray], Any]):
+class BitFlip(gym.Env[Any, Any]):
     """Every step but the one that reaches the goal pays −1. An episode has `bits` steps at most."""
 
     def __init__(self, bits: int = 20) -> None:

@@ -30,7 +30,7 @@ ROOMS = MAP.split()
 MOVES = ((-1, 0), (0, 1), (1, 0), (0, -1))
 
 
-class Maze(gym.Env[dict[str, np.ndarray], Any]):
+class Maze(gym.Env[Any, Any]):
     """The goal pays 1 and ends the episode, and nothing else pays. Places are (row, column)."""
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 10}  # noqa: RUF012
@@ -46,7 +46,7 @@ class Maze(gym.Env[dict[str, np.ndarray], Any]):
         self.action_space = spaces.Discrete(len(MOVES))
         keys = "observation", "achieved_goal", "desired_goal"
         self.observation_space = spaces.Dict(
-            {key: spaces.MultiDiscrete(self._shape) for key in keys}
+            {key: spaces.MultiDiscrete(list(self._shape)) for key in keys}
         )
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:

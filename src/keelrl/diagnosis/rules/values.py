@@ -75,6 +75,8 @@ def q_overestimated(case: Case) -> Sign | None:
         return None
     bonus = case.between("entropy_bonus", 0.5).mean * horizon(case.setting("gamma"))
     best = max(earned) + (bonus if bonus > 0 else 0.0)
+    if 0 < q <= case.setting("initial_q", 0.0):  # optimism that was asked for, and has yet to fade
+        return None
     too_high = q > best + (OVERESTIMATE - 1) * abs(best) and q > value_bounds(case)[1] / 20
     glaring = q > best + 4 * abs(best) and not case.solved
     if not too_high or not (glaring or case.suspects(cure)):
