@@ -19,7 +19,7 @@ FURTHER = {
 WIDTHS = (64, 256)
 SIDES = ("keelrl compiled", "keelrl host", "SB3", "SBX", "Rejax")
 WARM_UP = {"ppo": 768, "dqn": 2048, "sac": 200, "a2c": 800, "td3": 200, "her": 2048}
-SECONDS = 5
+SECONDS, ROUNDS = 5, 5
 SOURCE = str(ROOT / "src")  # the peers play keelrl's own tasks too
 # Exploration ends within the warm-up, since SB3 skips its network on an exploring step.
 EXPLORATION = WARM_UP["dqn"] / BUDGET
@@ -159,6 +159,13 @@ def steps_per_second(method: str, width: int, side: str) -> float:
     return round(run_side(name, job | {"settings": settings}, CORES[:1], PYTHONPATH=SOURCE), 1)
 
 
+def in_turns(method: str) -> dict[str, list[float]]:
+    """The sides take turns, so that a slow minute on the machine does not fall on one alone."""
+    sides = SIDES[1:3] if method == "her" else SIDES[:3]  # its rewards are computed in Python
+    rounds = [{side: steps_per_second(method, 64, side) for side in sides} for _ in range(ROUNDS)]
+    return {side: [one[side] for one in rounds] for side in sides}
+
+
 def _rejax_network(algo: str, hidden: list[int]) -> dict[str, Any]:
     if algo == "ppo":
         return {"agent_kwargs": {"activation": "tanh", "hidden_layer_sizes": hidden}}
@@ -168,6 +175,7 @@ def _rejax_network(algo: str, hidden: list[int]) -> dict[str, Any]:
 
 def cells() -> dict[str, Callable[[], Any]]:
     wanted = [(algo, width, side) for width in WIDTHS for algo in ENVS for side in SIDES]
-    wanted += [(method, 64, side) for method in FURTHER for side in SIDES[:3]]
-    wanted.remove(("her", 64, "keelrl compiled"))  # its rewards are computed in Python
-    return {f"speed/{w}/{x}/{side}": partial(steps_per_second, x, w, side) for x, w, side in wanted}
+    return {
+        **{f"speed/{w}/{x}/{side}": partial(steps_per_second, x, w, side) for x, w, side in wanted},
+        **{f"rounds/{method}": partial(in_turns, method) for method in FURTHER},
+    }

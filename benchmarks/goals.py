@@ -19,10 +19,10 @@ SPARSE = (
     "keelrl/BitFlip-v0 --algo dqn",
     "FetchReach-v4 --algo sac --with her",
     "FetchReach-v4 --algo td3 --with her",
-    "keelrl/Maze-v0 --algo ppo --with rnd",
-    "keelrl/Maze-v0 --algo ppo --with icm",
-    "keelrl/Maze-v0 --algo ppo --with shaping",
-    "keelrl/Maze-v0 --algo ppo",
+    "keelrl/Maze-v0 --algo ppo --with rnd --steps 400k",
+    "keelrl/Maze-v0 --algo ppo --with icm --steps 400k",
+    "keelrl/Maze-v0 --algo ppo --with shaping --steps 400k",
+    "keelrl/Maze-v0 --algo ppo --steps 400k",
 )
 EXACT = (
     "CliffWalking-v1 --algo q-learning",

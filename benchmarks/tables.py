@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from functools import partial
-from statistics import geometric_mean, mean
+from statistics import geometric_mean, mean, median
 from typing import Any
 
 from benchmarks import equal_settings, scores, time_to_score
@@ -65,11 +65,16 @@ def score_table(results: Results) -> str:
 def further_speed_table(results: Results) -> str:
     rows = []
     for name, (_, env, _) in equal_settings.FURTHER.items():
-        if peer := results.get(f"speed/64/{name}/SB3"):
-            ours = (results.get(f"speed/64/{name}/keelrl {loop}") for loop in ("compiled", "host"))
-            cells = [f"{x:,.0f} ({x / peer:.1f}×)" if x else "" for x in ours]
-            rows.append([name.upper(), env, f"{peer:,.0f}", *cells])
+        if rounds := results.get(f"rounds/{name}"):
+            ours = (rounds.get(f"keelrl {loop}") for loop in ("compiled", "host"))
+            cells = [_rounds_cell(own, rounds["SB3"]) if own else "" for own in ours]
+            rows.append([name.upper(), env, f"{median(rounds['SB3']):,.0f}", *cells])
     return table(["", "Task", "SB3", "keelrl compiled", "keelrl host"], rows)
+
+
+def _rounds_cell(own: list[float], peer: list[float]) -> str:
+    ratios = [a / b for a, b in zip(own, peer, strict=True)]
+    return f"{median(own):,.0f}, **{median(ratios):.1f}×** ({min(ratios):.1f} to {max(ratios):.1f})"
 
 
 def seed_table(results: Results, kind: str, heading: str) -> str:
@@ -82,7 +87,7 @@ def seed_table(results: Results, kind: str, heading: str) -> str:
 
 
 def other_table(results: Results) -> str:
-    tabled = ("race/", "speed/", "score/", "success/", "exact/")
+    tabled = ("race/", "speed/", "rounds/", "score/", "success/", "exact/")
     rows = [[name, str(value)] for name, value in results.items() if not name.startswith(tabled)]
     return table(["Measure", "Result"], rows)
 

@@ -162,4 +162,4 @@ def test_mixed_actions_nested_observations_and_stacked_frames(algo):
 
 @pytest.mark.parametrize("algo", ["trpo", "actor-critic"])
 def test_a_masked_action_is_never_taken(algo):
-    assert train(Gated, algo, 3000, {"rollout": 128, "lr": 1e-2}).mean > 10
+    assert train(Gated, algo, 3000, {"rollout": 64, "gamma": 0.5}).mean > 10

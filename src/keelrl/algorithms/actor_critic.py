@@ -38,9 +38,9 @@ class QActorCritic:
     lr: float = shared("lr", 1e-3)
     critic_lr: float = setting(3e-3, "The critic's learning rate", ge=0)
     anneal_lr: bool = shared("anneal_lr", True)
-    gamma: float = shared("gamma", 0.99)
+    gamma: float = shared("gamma", 0.98)
     baseline: bool = setting(True, "Subtract Q of a second action drawn from the policy")
-    critic_updates: int = shared("critic_updates", 2)
+    critic_updates: int = shared("critic_updates", 8)
     n_envs: int = shared("n_envs", 16)
     rollout: int = shared("rollout", 128)
     entropy_coef: float = shared("entropy_coef", 0.001)
@@ -48,7 +48,7 @@ class QActorCritic:
     max_grad_norm: float | None = shared("max_grad_norm", 0.5)
     hidden: tuple[int, ...] | None = shared("hidden", None)
     activation: Activation = shared("activation", "tanh")
-    initial_std: float = shared("initial_std", 0.6)
+    initial_std: float = shared("initial_std", 1.0)
 
     def prepare(self, task: Task) -> Self:
         return replace(self, hidden=right_size(task) if self.hidden is None else self.hidden)

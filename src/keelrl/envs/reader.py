@@ -21,14 +21,15 @@ class ObservationReader:
 
     def __init__(self, task: Task, count: int) -> None:
         self.codec, self.sizes = task.observations, task.actions.sizes
-        self.leaves = list(zip(self.codec.leaves, self.codec.blank_leaves(count), strict=True))
+        blanks = self.codec.blank_leaves(count)
         self.masks = np.ones((count, sum(self.sizes)), bool) if task.masked else None
-        (leaf, held), *others = self.leaves
-        plain = (
-            not (others or leaf.path or task.masked) and held.ndim == 2 and held.dtype == np.float32
-        )
-        # The commonest case, one vector of numbers, takes a short cut past the general one.
-        self._vectors, self._vector_shape = held if plain else None, held.shape[1:]
+        self._features: Any = None
+        if not (task.masked or self.codec.has_images) and {x.dtype.char for x in blanks} == {"f"}:
+            # The commonest case, numbers alone, is written straight into its encoded form.
+            self._features, blanks = _side_by_side(blanks)
+        self.leaves = list(zip(self.codec.leaves, blanks, strict=True))
+        bare = self._features is not None and not self.codec.leaves[0].path
+        self._bare, self._bare_shape = blanks[0] if bare else None, blanks[0].shape[1:]
         self._categorical = []
         for leaf, held in self.leaves:
             if not isinstance(leaf.space, spaces.Box):
@@ -37,8 +38,8 @@ class ObservationReader:
                 self._categorical.append((leaf, held, start, start + sizes))
 
     def write(self, index: int, obs: Any) -> None:
-        if self._vectors is not None and getattr(obs, "shape", None) == self._vector_shape:
-            self._vectors[index] = obs
+        if self._bare is not None and getattr(obs, "shape", None) == self._bare_shape:
+            self._bare[index] = obs
             return
         for leaf, held in self.leaves:
             try:
@@ -47,7 +48,7 @@ class ObservationReader:
                 held[index] = value if same else _without_unit_axes(value, held.shape[1:])
             except (KeyError, IndexError, TypeError, ValueError):
                 raise InputError(_mismatch(leaf, obs)) from None
-            if value.dtype.kind == "f" and held.dtype == np.uint8 and not np.isfinite(value).all():
+            if held.itemsize == 1 and value.dtype.kind == "f" and not np.isfinite(value).all():
                 raise NotFiniteError(f"{leaf.name} holds NaN or infinity")
 
     def write_mask(self, index: int, mask: Any, *, terminated: bool = False) -> None:
@@ -59,8 +60,8 @@ class ObservationReader:
         self.masks[index] = flat_mask(mask, self.sizes)
 
     def read(self) -> Observation:
-        if self._vectors is not None and math.isfinite(np.vdot(self._vectors, self._vectors)):
-            return Observation(self._vectors.copy())
+        if self._features is not None and math.isfinite(np.vdot(self._features, self._features)):
+            return Observation(self._features.copy())
         obs = self.codec.encode([held for _, held in self.leaves])
         floats = [obs.features, *(image for image in obs.images if image.dtype != np.uint8)]
         if not all(np.isfinite(values).all() for values in floats):
@@ -94,6 +95,14 @@ def flat_mask(mask: Any, sizes: tuple[int, ...]) -> np.ndarray:
             "the action mask allows no action. Allow at least one, or end the episode there."
         )
     return flat
+
+
+def _side_by_side(leaves: list[np.ndarray]) -> tuple[np.ndarray, list[np.ndarray]]:
+    """One [count, feature] array, and a view of it in each leaf's shape."""
+    flat = [leaf.reshape(len(leaf), -1) for leaf in leaves]
+    joined = np.concatenate(flat, 1)
+    parts = np.split(joined, np.cumsum([x.shape[1] for x in flat])[:-1], 1)
+    return joined, [part.reshape(leaf.shape) for part, leaf in zip(parts, leaves, strict=True)]
 
 
 def _without_unit_axes(value: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:

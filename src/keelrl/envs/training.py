@@ -58,7 +58,8 @@ class TrainingEnvs:
         self.time += 1
         try:
             outcome = self.envs.step(action, self._all)
-            self.info = {key: [x or 0.0 for x in self.envs.info_values(key)] for key in self.info}
+            if self.info:
+                self.info = {k: [x or 0.0 for x in self.envs.info_values(k)] for k in self.info}
         except Exception as error:
             raise blame(error, self._place) from None
         self._actions.append(action)
@@ -74,8 +75,10 @@ class TrainingEnvs:
 
     def mark(self) -> None:
         """Make this the moment that `snapshot` describes, whatever steps follow."""
-        ages = (self.time - began for began in self._episodes.began)
-        needed = max((age for age in ages if age <= LONGEST_REPLAY), default=0)
+        needed = self.time - min(self._episodes.began)
+        if needed > LONGEST_REPLAY:
+            ages = (self.time - began for began in self._episodes.began)
+            needed = max((age for age in ages if age <= LONGEST_REPLAY), default=0)
         del self._actions[: max(len(self._actions) - needed, 0)]
         self._marked = self.time, self._episodes, self.now.obs, len(self._actions)
 

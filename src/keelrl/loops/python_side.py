@@ -32,7 +32,13 @@ def _edited(steps: Steps, edits: Sequence[Edit]) -> Steps:
     if not edits:
         return steps
     shape, count = steps.reward.shape, steps.reward.size
-    steps = jax.tree.map(lambda x: x.reshape(count, *x.shape[len(shape) :]), steps)
+    steps = _reshaped(steps, len(shape), (count,))
     for edit in edits:
         steps = edit(steps)
-    return jax.tree.map(lambda x: x.reshape(shape + x.shape[1:]), steps)
+    return _reshaped(steps, 1, shape)
+
+
+def _reshaped(steps: Steps, axes: int, shape: tuple[int, ...]) -> Steps:
+    """With `shape` in place of the first `axes` axes."""
+    leaves, structure = jax.tree.flatten(steps)
+    return structure.unflatten([x.reshape(shape + x.shape[axes:]) for x in leaves])

@@ -1,6 +1,9 @@
 """Where a goal environment's achieved and desired goals lie among the encoded features."""
 
+import math
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -21,13 +24,16 @@ class Goals:
 
     def decode(self, encoded: np.ndarray) -> list[np.ndarray]:
         """[count, goal's columns] to one batched array for each leaf of the goal."""
-        leaves = leaves_of(self.space, "goal")
-        edges = np.cumsum([np.prod(leaf.space.shape, dtype=int) for leaf in leaves])[:-1]
-        parts = np.split(encoded, edges, 1)
-        return [as_member(part, leaf.space) for part, leaf in zip(parts, leaves, strict=True)]
+        return [as_member(encoded[:, columns], space) for columns, space in self._parts]
 
     def assembled(self, leaves: Any) -> Any:
         return assemble(self.space, iter(leaves))
+
+    @cached_property
+    def _parts(self) -> list[tuple[slice, Any]]:
+        own = [leaf.space for leaf in leaves_of(self.space, "goal")]
+        edges = accumulate((math.prod(space.shape) for space in own), initial=0)
+        return [(slice(*span), space) for span, space in zip(pairwise(edges), own, strict=True)]
 
 
 def has_goals(space: Any) -> bool:

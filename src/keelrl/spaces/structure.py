@@ -42,6 +42,8 @@ def leaves_of(space: Any, name: str, path: Path = ()) -> list[Leaf]:
 
 def assemble(space: Any, parts: Iterator[Any]) -> Any:
     """A value of `space` from its leaves' values, given in the order of `leaves_of`."""
+    if type(space) in LEAF_SPACES:  # asking whether it is a Dict, an abstract class, is slow
+        return next(parts)
     if isinstance(space, spaces.Dict):
         return {key: assemble(space[key], parts) for key in sorted(space.spaces, key=str)}
     if isinstance(space, spaces.Tuple):
