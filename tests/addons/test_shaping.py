@@ -14,7 +14,16 @@ from keelrl.spaces.observations import Observation
 from tests import probes, toy_envs
 from tests.algorithms.test_tables import NO_NETWORK, TwoStates
 from tests.envs.test_inputs import NESTED, PICTURE
-from tests.helpers import context_of, cut_short, metrics, same_bits, task_of, train, weights
+from tests.helpers import (
+    command,
+    context_of,
+    cut_short,
+    metrics,
+    same_bits,
+    task_of,
+    train,
+    weights,
+)
 
 
 def test_the_potential_is_zero_after_termination_only():
@@ -81,6 +90,19 @@ def test_a_potential_in_a_file_selects_the_host_loop_and_is_not_needed_to_load(t
     file.unlink()
     assert run.summary["loop"] == "host" and keelrl.load(run)(0) in (0, 1)
     assert 1 < metrics(run)[-1]["potential"] < 2
+
+
+def test_with_the_environment_given_again_the_folder_s_potential_is_not_imported(tmp_path):
+    (file := tmp_path / "mine.py").write_text("def phi(obs):\n    return obs[0]\n")
+    given = {"shaping.potential": "mine.py:phi"}
+    cut = cut_short(toy_envs.Walk, "ppo", 190, given, addons=["shaping"])
+    file.rename("moved.py")
+    with pytest.raises(keelrl.InputError, match="--function shaping"):
+        keelrl.resume(cut, env=toy_envs.Walk, workers=0)
+    with pytest.raises(keelrl.InputError, match="Did you mean 'shaping"):
+        keelrl.resume(cut, functions={"shaping.potental": "moved.py:phi"}, workers=0)
+    done = command("resume", cut, "--function", "shaping.potential=moved.py:phi", "--workers", 0)
+    assert done.returncode == 0 and metrics(cut)[-1]["step"] == 256
 
 
 def test_a_function_is_passed_again_to_resume():

@@ -117,6 +117,10 @@ def resume(
         list[str] | None,
         Option("--with", metavar="FILE.py:CLASS", help="Your own add-on, if it used one."),
     ] = None,
+    functions: Annotated[
+        list[str] | None,
+        Option("--function", metavar="KEY=FILE.py:NAME", help="Its potential, if that has moved."),
+    ] = None,
     workers: options.Workers = None,
     json: options.Json = False,
 ) -> None:
@@ -132,6 +136,7 @@ def resume(
             env_args=options.env_args_of(env_args),
             algo=algo,
             addons=addons,
+            functions=split_pairs("--function", functions or []),
             workers=workers,
             callbacks=[watcher],
         )

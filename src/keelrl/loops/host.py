@@ -60,17 +60,18 @@ class HostLoop:
         steps, later_memory = self._collect(learner.policy, memory, cycle)
         shared = self._numbers, np.int32(cycle), self._bits
         if self._relabels:
-            learner, seen, block = self._draw(*shared, learner, steps, memory.frames)
-            tallies = [seen]
+            # Each array that passes through a call costs time, and drawing needs no weights.
+            weights, others = learner.algorithm, learner._replace(algorithm=None)
+            others, tally, block = self._draw(*shared, others, steps, memory.frames)
+            learner = others._replace(algorithm=weights)
             if cycle >= self._learner.cadence.warm_up:
-                learner, learned = self._finish(*shared, learner, self._edited(block))
-                tallies.append(learned)
+                learner, tally = self._finish(*shared, learner, self._edited(block), tally)
         else:
-            learner, *tallies = self._learn(*shared, learner, steps, memory.frames)
+            learner, tally = self._learn(*shared, learner, steps, memory.frames)
         self.state = HostState(learner, later_memory)
         for own in self.envs:
             own.mark()
-        return [Tally.side_by_side(self.axis.pick(tallies, i)) for i in range(self.axis.count)]
+        return [self.axis.pick(tally, index) for index in range(self.axis.count)]
 
     def blank_state(self) -> HostState:
         return jax.eval_shape(self._initial_state, self._numbers, None, seed_bits(0))
@@ -103,8 +104,8 @@ class HostLoop:
         return axis.join(steps), memory
 
     def _edited(self, block: Draw) -> Draw:
-        each = (self.axis.pick(block, index) for index in range(self.axis.count))
-        return self.axis.join([Draw(x.rows, self._python.relabelled(x.steps)) for x in each])
+        each = (self.axis.pick(block.steps, index) for index in range(self.axis.count))
+        return Draw(block.rows, self.axis.join([self._python.relabelled(x) for x in each]))
 
     def _initial_state(self, numbers: Array, policy: Any, bits: Array) -> HostState:
         learner = with_numbers(self._learner, numbers)
@@ -134,16 +135,18 @@ class HostLoop:
         state, steps, frames = arguments
         return with_numbers(self._learner, numbers).draw_block(bits, state, steps, frames, cycle)
 
-    def _finishing(
-        self, numbers: Array, cycle: Array, bits: Array, state: LearnerState, block: Draw
-    ) -> tuple[LearnerState, Tally]:
-        return with_numbers(self._learner, numbers).learn_from_replay(bits, state, block, cycle)
+    def _finishing(self, numbers: Array, cycle: Array, bits: Array, *arguments: Any) -> Any:
+        (state, block, seen), learner = arguments, with_numbers(self._learner, numbers)
+        state, learned = learner.learn_from_replay(bits, state, block, cycle)
+        return state, seen.joined(learned)
 
 
 def _stacked(rollout: list[tuple[Any, ...]]) -> Steps:
     *trees, reward, terminated, truncated, infos = zip(*rollout, strict=True)
-    obs, first, action, extras, next_obs = jax.tree.map(
-        lambda *rows: np.array(rows), *zip(*trees, strict=True)
+    leaves = jax.tree.leaves(list(zip(*trees, strict=True)))  # one step's after another's
+    structure, width = jax.tree.structure(rollout[0][: len(trees)]), len(leaves) // len(rollout)
+    obs, first, action, extras, next_obs = jax.tree.unflatten(
+        structure, [np.array(leaves[place::width]) for place in range(width)]
     )
     ends = np.array(terminated), np.array(truncated)
     info = {key: np.array([x[key] for x in infos], np.float32) for key in infos[0]} or None

@@ -17,7 +17,7 @@ class Compiler(Protocol):
 
 def on_host(tree: Any) -> Any:
     leaves, structure = jax.tree.flatten(tree)
-    return structure.unflatten(map(np.asarray, leaves))
+    return jax.tree.unflatten(structure, map(np.asarray, leaves))
 
 
 @dataclass(frozen=True)

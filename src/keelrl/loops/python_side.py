@@ -41,4 +41,4 @@ def _edited(steps: Steps, edits: Sequence[Edit]) -> Steps:
 def _reshaped(steps: Steps, axes: int, shape: tuple[int, ...]) -> Steps:
     """With `shape` in place of the first `axes` axes."""
     leaves, structure = jax.tree.flatten(steps)
-    return structure.unflatten([x.reshape(shape + x.shape[axes:]) for x in leaves])
+    return jax.tree.unflatten(structure, [x.reshape(shape + x.shape[axes:]) for x in leaves])

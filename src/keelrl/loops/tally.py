@@ -1,12 +1,11 @@
 """Running means of named signals, as one array so that a compiled call hands back just that."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 T = TypeVar("T")
@@ -23,14 +22,6 @@ class Tally:
         pairs = list(totals_and_counts.values())
         flat = jnp.array([pair[row] for row in (0, 1) for pair in pairs], jnp.float32)
         return cls(tuple(totals_and_counts), flat.reshape(2, len(pairs)))
-
-    @classmethod
-    def side_by_side(cls, tallies: Sequence["Tally"]) -> "Tally":
-        """Of NumPy arrays, since joining JAX's outside a program would compile."""
-        if len(tallies) == 1:
-            return tallies[0]
-        names = tuple(name for tally in tallies for name in tally.names)
-        return cls(names, np.concatenate([tally.sums for tally in tallies], 1))
 
     def joined(self, other: "Tally") -> "Tally":
         return Tally(self.names + other.names, jnp.concatenate([self.sums, other.sums], 1))

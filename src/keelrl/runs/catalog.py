@@ -29,6 +29,8 @@ ADDONS = {
     "rnd": "keelrl.addons.rnd:RandomDistillation",
     "icm": "keelrl.addons.icm:Curiosity",
 }
+# Settings whose value names a function, which training imports.
+CODE_SETTINGS = ("shaping.potential",)
 _KINDS = {"algorithm": ALGORITHMS, "add-on": ADDONS}
 _NEEDS = {
     "algorithm": ("gamma", "n_envs", "prepare", "experience", "init", "act", "update"),

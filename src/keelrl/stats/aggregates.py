@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from keelrl.errors import unknown_name
 from keelrl.stats.differences import Difference, joint_degrees, t_test
-from keelrl.stats.intervals import Z95, Estimate, t95
+from keelrl.stats.intervals import Estimate, t95, wilson_interval
 from keelrl.stats.scores import as_scores, as_tasks, task_by_task
 
 Tasks = Sequence[np.ndarray]  # each [..., seed]
@@ -85,14 +85,8 @@ def performance_profile(scores: Any, thresholds: ArrayLike) -> list[Estimate]:
     shares = _task_means([task > marks[:, None] for task in tasks]).mean(-1)
     if sizes.min() < 2:
         return [Estimate(value=float(share), ci95=None) for share in shares]
-    # Wilson's interval. A bootstrap would claim certainty wherever each task's seeds agree.
-    weight = Z95**2 * (1 / sizes).mean() / len(tasks)
-    middle = (shares + weight / 2) / (1 + weight)
-    reach = np.sqrt(weight * shares * (1 - shares) + weight**2 / 4) / (1 + weight)
-    return [
-        Estimate(value=float(share), ci95=(float(max(low, 0)), float(min(high, 1))))
-        for share, low, high in zip(shares, middle - reach, middle + reach, strict=True)
-    ]
+    count = float(len(tasks) / (1 / sizes).mean())
+    return [Estimate(value=x, ci95=wilson_interval(x, count)) for x in shares.tolist()]
 
 
 def _bootstrap(tasks: Tasks, compute: Callable[[Tasks], np.ndarray]) -> np.ndarray:

@@ -1,5 +1,6 @@
 """How much a handful of scores can tell."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -51,3 +52,10 @@ def describe_scores(scores: ArrayLike) -> dict[str, Any]:
         "best": float(values.max()),
         "worst": float(values.min()),
     }
+
+
+def wilson_interval(share: float, count: float) -> tuple[float, float]:
+    """Unlike Student's or a bootstrap's, it does not shrink to nothing while all outcomes agree."""
+    weight = Z95**2 / count
+    middle, reach = share + weight / 2, math.sqrt(weight * share * (1 - share) + weight**2 / 4)
+    return max((middle - reach) / (1 + weight), 0.0), min((middle + reach) / (1 + weight), 1.0)

@@ -14,7 +14,7 @@ import numpy as np
 from pydantic import Field
 
 from keelrl.errors import InputError
-from keelrl.stats.intervals import Z95, t95
+from keelrl.stats.intervals import t95, wilson_interval
 from keelrl.store.files import damaged, read_json, validated, write_json, writing
 from keelrl.store.settings import values_of
 from keelrl.store.values import require_count
@@ -137,18 +137,11 @@ class Bandit:
         count, mean = int(self._tally.counts[0, index]), float(self._tally.means[0, index])
         interval = None
         if count and self._tally.binary:
-            interval = _wilson_interval(mean, count)
+            interval = list(wilson_interval(mean, count))
         elif count > 1:
             reach = t95(count - 1) * math.sqrt(self._tally.squares[0, index] / (count - 1) / count)
             interval = [mean - reach, mean + reach]
         return {"count": count, "mean": mean if count else None, "ci95": interval}
-
-
-def _wilson_interval(share: float, count: int) -> list[float]:
-    """Unlike Student's, it does not shrink to nothing while all rewards agree."""
-    weight = Z95**2 / count
-    reach = math.sqrt(weight * share * (1 - share) + weight**2 / 4)
-    return [min(max((share + weight / 2 + x) / (1 + weight), 0), 1) for x in (-reach, reach)]
 
 
 def _is_name(arm: Any) -> bool:
