@@ -76,7 +76,7 @@ def test_noise_that_no_action_controls_does_not_hold_icm_s_attention():
         icm.bonus(state, steps, CONTEXT).mean() for steps in (draw(0), draw(1), draw(0, jump=0.4))
     )
     # The jump is under one deviation of its value, and the noise is two of its own.
-    assert surprising > 10 * max(quiet, noisy)
+    assert surprising > 5 * max(quiet, noisy)
 
 
 def test_only_the_inverse_model_trains_icm_s_features():

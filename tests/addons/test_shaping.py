@@ -15,6 +15,7 @@ from tests import probes, toy_envs
 from tests.algorithms.test_tables import NO_NETWORK, TwoStates
 from tests.envs.test_inputs import NESTED, PICTURE
 from tests.helpers import (
+    ENVS,
     command,
     context_of,
     cut_short,
@@ -101,8 +102,13 @@ def test_with_the_environment_given_again_the_folder_s_potential_is_not_imported
         keelrl.resume(cut, env=toy_envs.Walk, workers=0)
     with pytest.raises(keelrl.InputError, match="Did you mean 'shaping"):
         keelrl.resume(cut, functions={"shaping.potental": "moved.py:phi"}, workers=0)
-    done = command("resume", cut, "--function", "shaping.potential=moved.py:phi", "--workers", 0)
-    assert done.returncode == 0 and metrics(cut)[-1]["step"] == 256
+    before = (cut / "config.json").read_text()
+    with pytest.raises(keelrl.InputError, match="is not there"):
+        keelrl.resume(cut, steps=999, workers=0)
+    assert (cut / "config.json").read_text() == before
+    again = "--function", "shaping.potential=moved.py:phi", "--env", f"{ENVS}:Walk"
+    assert command("resume", cut, *again, "--workers", 0).returncode == 0
+    assert keelrl.resume(cut, steps=320, workers=0).seeds[0]["steps"] == 320
 
 
 def test_a_function_is_passed_again_to_resume():

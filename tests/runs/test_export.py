@@ -132,3 +132,12 @@ def test_videos_need_no_display(monkeypatch):
 def test_an_environment_that_cannot_draw_is_told_how():
     with pytest.raises(keelrl.InputError, match="render_mode"):
         keelrl.evaluate(train(toy_envs.Walk), video="walk.gif", workers=0)
+
+
+def test_a_carry_that_only_explores_is_no_input():
+    run = train(toy_envs.Walk, "ddpg", 64, {"noise": "ou"}, env_args={"continuous": True})
+    exported = keelrl.export(run, out="policy.onnx")
+    assert [[x["name"] for x in exported[side]] for side in ("inputs", "outputs")] == [
+        ["obs"],
+        ["action"],
+    ]

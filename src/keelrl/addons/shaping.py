@@ -108,7 +108,7 @@ class Shaping(Addon):
 
     def _function(self) -> Callable[[Any], Any]:
         given: Any = self.potential
-        if isinstance(given, str) and ":" not in given and not given.endswith(".py"):
+        if isinstance(given, str) and (":" not in given or given.endswith(".py")):
             raise InputError(f"shaping.potential is {given!r}. Write it as file.py:function.")
         function = resolve_reference(given) if isinstance(given, str) else given
         if not callable(function):

@@ -9,12 +9,11 @@ from keelrl.api.arguments import PathLike
 from keelrl.api.conducting import Callback, conduct
 from keelrl.api.results import Run
 from keelrl.envs.source import find_source
-from keelrl.errors import InputError, unknown_name
-from keelrl.runs.catalog import CODE_SETTINGS
+from keelrl.errors import InputError
 from keelrl.runs.crew import Crew
+from keelrl.runs.functions import with_functions
 from keelrl.runs.request import Request
 from keelrl.runs.settings import RunSettings
-from keelrl.store.run_config import RunConfig
 from keelrl.store.run_folder import RunFolder
 from keelrl.store.settings import with_values
 
@@ -58,11 +57,12 @@ def resume(
             )
         threads = with_values(RunSettings(), stored.settings).threads
         code = arguments.as_code(algo, addons, network)
-        functions = _checked_functions(functions, stored, trusted=env is None)
+        given = arguments.as_mapping("functions", functions)
+        stored, objects = with_functions(stored, given, trusted=env is None)
         request = Request(
             env=source,
             eval_env=eval_source,
-            code=replace(code, functions=functions),
+            code=replace(code, functions=objects),
             steps=total,
             seeds=numbers,
             stop_at=stored.stop_at,
@@ -73,19 +73,3 @@ def resume(
         with Crew(request.workers, threads) as crew:
             plan = crew.call("keelrl.runs.replanning:plan_resume", (stored, request))
             return conduct(crew, folder, plan, request, callbacks)
-
-
-def _checked_functions(given: Any, stored: RunConfig, *, trusted: bool) -> dict[str, Any]:
-    """Whoever gives the environment again has moved the run's code, or does not trust it."""
-    functions = arguments.as_mapping("functions", given)
-    for name in functions:
-        if not (in_use := stored.settings.get(name)) or not isinstance(in_use, str):
-            named = [key for key in CODE_SETTINGS if stored.settings.get(key)]
-            raise unknown_name("function of this run:", name, named)
-    for name in CODE_SETTINGS:
-        if not trusted and stored.settings.get(name) and not functions.get(name):
-            raise InputError(
-                f"The environment was given again, so no code that the folder names is imported. "
-                f"Give {name} again too: --function {name}=file.py:name, or functions=..."
-            )
-    return functions

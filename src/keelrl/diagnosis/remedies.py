@@ -9,8 +9,9 @@ from keelrl.wording import as_flags, listed, typed
 
 # A number is to blame only if the user moved it by at least this factor.
 FAR = 2.0
-# These do not bear on what is learned.
+# These do not bear on what is learned, or say what the task is.
 _BYSTANDERS = (
+    *("shaping.potential", "shaping.goal", "her.info", "risk", "danger"),
     *("recipe", "twin", "vmap", "threads", "env_workers", "tensorboard", "diagnose", "report"),
     *("evaluations", "eval_", "confirm_", "final_", "checkpoint_", "true_metric"),
 )

@@ -54,8 +54,10 @@ def policy_model(agent: Agent, policy: PolicyState) -> onnx.ModelProto:
     *actions, state = translate(graph, jax.make_jaxpr(decide)(*examples), inputs)
     for leaf, action in zip(task.actions.leaves, actions, strict=True):
         graph.output(_name("action", leaf), _in_space(graph, graph.batched(action), leaf.space))
-    if blanks:
+    if "state" in _needed(graph):
         graph.output("next_state", state)
+    elif blanks:  # it only carries exploration noise
+        graph.inputs.pop()
     return _finished(graph, agent)
 
 
@@ -69,15 +71,21 @@ def _in_space(graph: Graph, action: Any, space: Any) -> Any:
     return action
 
 
-def _finished(graph: Graph, agent: Agent) -> onnx.ModelProto:
-    needed, nodes = {output.name for output in graph.outputs}, []
-    for node in reversed(graph.nodes):  # leaves out the critic, and whatever else only trains
+def _needed(graph: Graph) -> set[str]:
+    """The names that the outputs depend on."""
+    needed = {output.name for output in graph.outputs}
+    for node in reversed(graph.nodes):
         if node.output[0] in needed:
             needed.update(node.input)
-            nodes.append(node)
+    return needed
+
+
+def _finished(graph: Graph, agent: Agent) -> onnx.ModelProto:
+    needed = _needed(graph)  # leaves out the critic, and whatever else only trains
+    nodes = [node for node in graph.nodes if node.output[0] in needed]
     constants = [constant for constant in graph.constants if constant.name in needed]
     model = helper.make_model(
-        helper.make_graph(nodes[::-1], "policy", graph.inputs, graph.outputs, constants),
+        helper.make_graph(nodes, "policy", graph.inputs, graph.outputs, constants),
         opset_imports=[helper.make_opsetid("", OPSET)],
         ir_version=IR_VERSION,
         producer_name="keelrl",

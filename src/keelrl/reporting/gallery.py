@@ -27,7 +27,7 @@ SIGNALS = {
     "kl_penalty": ("KL penalty", "The weight that keeps the KL near its target."),
     "clip_fraction": ("Clip fraction", "The share of samples whose ratio was clipped."),
     "rejection_rate": ("Rejection rate", "The gate's mean g. C adapts outside 0.1 to 0.7."),
-    "gate_correlation": ("Gate against worth", "g's correlation with it. It should be negative."),
+    "gate_correlation": ("Gate's correlation", "Of g with the advantage. It should be negative."),
     "gate_spread": ("Gate's spread", "The deviation of g. Near 0, all samples are treated alike."),
     "accepted_advantage": ("Accepted advantage", "The mean advantage, weighted by 1 − g."),
     "rejection_cost": ("Rejection cost", "C: samples worth less than −C are rejected."),

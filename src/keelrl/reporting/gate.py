@@ -20,7 +20,7 @@ def gate_plots(run: RunHistory) -> list[Plot]:
         Plot(
             "gate-histogram",
             "Rejection probability, g",
-            "In the last rollout. One bar near 0.5 means that the gate learned nothing.",
+            "In the last rollout. One bar near 0.5 means that the gate tells no samples apart.",
             partial(_draw_histogram, gates=gates),
         ),
         Plot(
@@ -51,6 +51,7 @@ def _draw_histogram(axes: Any, gates: Sequence[Gate]) -> None:
     axes.bar(middles, counts / max(counts.sum(), 1), 0.9 * width, color=COLOURS[0])
     axes.set_xlim(0, 1)
     axes.set_xlabel("g")
+    axes.set_ylabel("share of samples")
 
 
 def _draw_points(axes: Any, gates: Sequence[Gate]) -> None:

@@ -121,7 +121,7 @@ def _built_in(kind: str, name: str) -> str:
 
 def _require_custom_code(config: RunConfig, code: Code, to_train: bool) -> None:
     needed = {"algo": " (--algo)", "network": ""}
-    needed |= {"addons": " (--with)", "functions": " in Python"} if to_train else {}
+    needed |= {"addons": " (--with)"} if to_train else {}
     for part, flag in needed.items():
         if part in config.custom and not getattr(code, part):
             raise InputError(

@@ -29,8 +29,6 @@ ADDONS = {
     "rnd": "keelrl.addons.rnd:RandomDistillation",
     "icm": "keelrl.addons.icm:Curiosity",
 }
-# Settings whose value names a function, which training imports.
-CODE_SETTINGS = ("shaping.potential",)
 _KINDS = {"algorithm": ALGORITHMS, "add-on": ADDONS}
 _NEEDS = {
     "algorithm": ("gamma", "n_envs", "prepare", "experience", "init", "act", "update"),
@@ -46,6 +44,8 @@ def checked_choice(kind: str, choice: Any) -> Any:
         return absolute_reference(choice)
     if (name := choice.lower().replace("_", "-")) in _KINDS[kind]:
         return name
+    if kind == "add-on" and "," in name:
+        raise InputError(f"Give each add-on its own flag: --with {name.replace(',', ' --with ')}.")
     if kind == "add-on" and name in ALGORITHMS:
         raise InputError(f"{choice} is an algorithm, not an add-on. Use --algo {name}.")
     if kind == "algorithm" and choice.lower() in ADDONS:

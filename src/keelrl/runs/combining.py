@@ -43,7 +43,9 @@ def require_known(given: dict[str, Any], algo: str, algorithm: Any, addons: dict
                 f"Unknown {algo} setting {name!r}. Did you mean {_OTHER_NAMES[name]!r}?"
             )
         lists = addon if addon in addons else algo
-        raise unknown_name(f"{algo} setting", name, known, f"`keelrl list {lists}` shows them all.")
+        raise unknown_name(
+            f"{lists} setting", name, known, f"`keelrl list {lists}` shows them all."
+        )
 
 
 def require_combination(

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from keelrl.runs.assembly import assemble
 from keelrl.runs.events import Link
+from keelrl.runs.functions import require_importable
 from keelrl.runs.memory_limit import require_memory
 from keelrl.runs.planning import package_versions
 from keelrl.runs.request import Plan, Request
@@ -14,6 +15,7 @@ from keelrl.store.run_config import RunConfig
 def plan_resume(_: Link, job: tuple[RunConfig, Request]) -> Plan:
     stored, request = job
     config = replace(stored, steps=request.steps or stored.steps, seeds=request.seeds)
+    require_importable(config, request.code.functions)
     assembly = assemble(config, request.code)
     require_same_spaces(request.env, assembly)
     require_memory(assembly, request.workers)
