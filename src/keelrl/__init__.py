@@ -17,10 +17,13 @@ if TYPE_CHECKING:
     from keelrl.api.diagnosing import doctor
     from keelrl.api.evaluation import evaluate
     from keelrl.api.exporting import export
+    from keelrl.api.logs import audit, estimate, record
+    from keelrl.api.offline import offline
     from keelrl.api.policies import load
     from keelrl.api.reporting import report
     from keelrl.api.results import Run
     from keelrl.api.resuming import resume
+    from keelrl.api.shadowing import Shadow
     from keelrl.api.solving import solve
     from keelrl.api.training import train
     from keelrl.runs.events import Event
@@ -32,15 +35,20 @@ _HOMES = {
     "Event": "runs.events",
     "Policy": "runs.policy",
     "Run": "api.results",
+    "Shadow": "api.shadowing",
+    "audit": "api.logs",
     "bandit": "api.bandits",
     "check": "api.checking",
     "compare": "api.comparing",
     "describe": "api.catalog",
     "doctor": "api.diagnosing",
+    "estimate": "api.logs",
     "evaluate": "api.evaluation",
     "export": "api.exporting",
     "load": "api.policies",
+    "offline": "api.offline",
     "power": "api.comparing",
+    "record": "api.logs",
     "report": "api.reporting",
     "resume": "api.resuming",
     "solve": "api.solving",
@@ -54,16 +62,21 @@ __all__ = [
     "Policy",
     "Run",
     "RunError",
+    "Shadow",
     "__version__",
+    "audit",
     "bandit",
     "check",
     "compare",
     "describe",
     "doctor",
+    "estimate",
     "evaluate",
     "export",
     "load",
+    "offline",
     "power",
+    "record",
     "report",
     "resume",
     "solve",

@@ -1,7 +1,9 @@
-"""Numbers and lists as they read in a sentence."""
+"""Numbers and lists as they read in a sentence, and names however they are spelled."""
 
 import math
+import re
 import shlex
+import unicodedata
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -51,3 +53,13 @@ def as_flags(settings: Mapping[str, Any]) -> str:
         f"--steps {value}" if name == "steps" else f"--set {shlex.quote(f'{name}={typed(value)}')}"
         for name, value in settings.items()
     )
+
+
+def column_name(text: object) -> str:
+    """ "Mean Return" and "mean_return" are the same column."""
+    return re.sub(r"[\W_]+", "_", label_key(str(text))).strip("_")
+
+
+def label_key(text: str) -> str:
+    """What two spellings of one name have in common."""
+    return unicodedata.normalize("NFKC", text).casefold().rstrip(".")

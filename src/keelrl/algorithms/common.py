@@ -58,6 +58,16 @@ _SHARED: dict[str, tuple[str, dict[str, float]]] = {
     "epsilon_end": ("Last ε", {"ge": 0, "le": 1}),
     "exploration_fraction": ("Share of the budget in which exploration falls", {"ge": 0, "le": 1}),
     "initial_q": ("The table's first value, in reward units; a high one explores", {}),
+    "rejection_cost": ("C: samples worth less than −C are rejected", {"ge": 0}),
+    "gate_penalty": ("Cost on mean g, which keeps the gate open", {"ge": 0}),
+    "gate_softness": ("Cost on its logit squared, so that it can adapt", {"ge": 0}),
+    "gate_bias": ("The gate's first logit; above 0 it starts cautious", {}),
+    "gate_lr": ("The gate's learning rate", {"ge": 0}),
+    "gate_hidden": ("The gate's layer widths", {"ge": 1, "le": 8192}),
+    "policy_delay": ("Critic updates per actor and target update", {"ge": 1, "le": 1000}),
+    "target_noise": ("Deviation of the noise on the target's action", {"ge": 0}),
+    "target_noise_clip": ("The most that this noise may be", {"ge": 0}),
+    "critics": ("How many critics", {"ge": 1, "le": 20}),
 }
 
 

@@ -1,5 +1,7 @@
-"""What DDPG and TD3 share, as functions of their settings."""
+"""What DDPG, TD3 and TD3+BC share, as functions of their settings."""
 
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
@@ -18,6 +20,9 @@ from keelrl.networks.policies import DeterministicActor
 from keelrl.spaces.actions import Action
 from keelrl.spaces.observations import Observation
 from keelrl.spaces.task import Task
+
+# From the action before tanh, its Q, and the batch: the loss for each sample.
+Cost = Callable[[Array, Array, Batch], Array]
 
 
 class State(NamedTuple):
@@ -107,17 +112,41 @@ def update_critics(
     return Update(state._replace(critics=Model(*fitted)), jnp.abs(target - q).mean(0), signals)
 
 
-def update_actor_and_targets(settings: Any, state: State, batch: Batch, context: Context) -> State:
-    """The actor climbs the first critic, and then both targets follow."""
+def smoothed(settings: Any, action: Array, key: Array) -> Array:
+    noise = settings.target_noise * jax.random.normal(key, action.shape)
+    noise = jnp.clip(noise, -settings.target_noise_clip, settings.target_noise_clip)
+    return jnp.clip(action + noise, -1, 1)
+
+
+def delayed_update(
+    settings: Any, state: State, batch: Batch, context: Context, cost: Cost | None = None
+) -> Update:
+    """TD3's: the critics learn from a smoothed target, and now and then the actor follows."""
+    aimed = target_action(settings, state, batch, context.task)
+    judged = update_critics(settings, state, batch, smoothed(settings, aimed, context.key), context)
+    state = jax.lax.cond(
+        (context.update + 1) % settings.policy_delay == 0,
+        lambda state: update_actor_and_targets(settings, state, batch, context, cost),
+        lambda state: state,
+        judged.state,
+    )
+    return replace(judged, state=state)
+
+
+def update_actor_and_targets(
+    settings: Any, state: State, batch: Batch, context: Context, cost: Cost | None = None
+) -> State:
+    """The actor climbs the first critic, or lowers `cost`, and then both targets follow."""
 
     def loss(weights: Any) -> Array:
         raw = actor(settings, context.task).apply(weights, batch.obs)
         q = critics(settings, context.task).apply(
             state.critics.weights, batch.obs, jnp.tanh(raw), 1
         )
-        return losses.weighted_mean(
-            settings.saturation_cost * (raw**2).mean(-1) - q[0], batch.weight
+        each = (
+            cost(raw, q[0], batch) if cost else settings.saturation_cost * (raw**2).mean(-1) - q[0]
         )
+        return losses.weighted_mean(each, batch.weight)
 
     gradient = jax.grad(loss)(state.policy)
     policy, adam, _ = _descend(settings, Model(state.policy, state.actor_adam), gradient, context)

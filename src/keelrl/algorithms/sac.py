@@ -43,7 +43,7 @@ class SAC:
     lr: float = shared("lr", 2e-3)
     anneal_lr: bool = shared("anneal_lr", False)
     gamma: float = shared("gamma", 0.99)
-    critics: int = setting(2, "How many critics", ge=1, le=20)
+    critics: int = shared("critics", 2)
     backup: Literal["min", "mean"] = setting("min", "How the critics' values are combined")
     critic_updates: int = shared("critic_updates", 1)
     alpha: float = setting(0.1, "The temperature, or its first value if it is learned", gt=0)

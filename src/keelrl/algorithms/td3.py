@@ -3,8 +3,6 @@
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal, Self
 
-import jax
-import jax.numpy as jnp
 from jax import Array
 
 from keelrl.algorithms import deterministic
@@ -14,7 +12,6 @@ from keelrl.experience.steps import Batch, Transitions
 from keelrl.networks.layers import Activation, right_size
 from keelrl.spaces.observations import Observation
 from keelrl.spaces.task import Task
-from keelrl.store.settings import setting
 
 
 @dataclass(frozen=True)
@@ -28,9 +25,9 @@ class TD3:
     lr: float = shared("lr", 2e-3)
     anneal_lr: bool = shared("anneal_lr", True)
     gamma: float = shared("gamma", 0.99)
-    policy_delay: int = setting(2, "Critic updates per actor and target update", ge=1, le=1000)
-    target_noise: float = setting(0.2, "Deviation of the noise on the target's action", ge=0)
-    target_noise_clip: float = setting(0.5, "The most that this noise may be", ge=0)
+    policy_delay: int = shared("policy_delay", 2)
+    target_noise: float = shared("target_noise", 0.2)
+    target_noise_clip: float = shared("target_noise_clip", 0.5)
     noise: Literal["gaussian", "ou"] = shared("noise", "gaussian")
     noise_std: float = shared("noise_std", 0.3)
     noise_end: float | None = shared("noise_end", 0.1)
@@ -67,19 +64,5 @@ class TD3:
     def act(self, policy: Any, obs: Observation, carry: Any, context: Context) -> Decision:
         return deterministic.act(self, policy, obs, carry, context)
 
-    def smoothed(self, action: Array, key: Array) -> Array:
-        noise = self.target_noise * jax.random.normal(key, action.shape)
-        noise = jnp.clip(noise, -self.target_noise_clip, self.target_noise_clip)
-        return jnp.clip(action + noise, -1, 1)
-
     def update(self, state: deterministic.State, batch: Batch, context: Context) -> Update:
-        aimed = deterministic.target_action(self, state, batch, context.task)
-        next_action = self.smoothed(aimed, context.key)
-        judged = deterministic.update_critics(self, state, batch, next_action, context)
-        state = jax.lax.cond(
-            (context.update + 1) % self.policy_delay == 0,
-            lambda state: deterministic.update_actor_and_targets(self, state, batch, context),
-            lambda state: state,
-            judged.state,
-        )
-        return replace(judged, state=state)
+        return deterministic.delayed_update(self, state, batch, context)

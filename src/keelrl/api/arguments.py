@@ -9,8 +9,9 @@ from typing import Any
 
 from keelrl.envs.source import EnvSource, find_source
 from keelrl.errors import InputError
+from keelrl.logs.columns import Columns
 from keelrl.runs import catalog
-from keelrl.runs.request import Code
+from keelrl.runs.request import Code, LogRequest
 from keelrl.store.processes import available_cores
 from keelrl.store.run_config import RunConfig
 from keelrl.store.values import require_count
@@ -79,6 +80,12 @@ def as_mapping(name: str, value: Any) -> dict[str, Any]:
     return dict(value or {})
 
 
+def as_log(file: Any, columns: Any) -> LogRequest:
+    path, given = as_path("file", file), as_mapping("columns", columns)
+    Columns().changed(given)  # refuses what is no field of it
+    return LogRequest(file=os.fspath(file), path=path, columns=given)
+
+
 def as_code(algo: Any, addons: Any, network: Any) -> Code:
     several = isinstance(addons, list | tuple)
     chosen = [
@@ -101,6 +108,11 @@ def crew_size(workers: Any, jobs: int, threads: int, *sources: EnvSource | None)
 
 def stored_source(config: RunConfig, env: Any, env_args: Any) -> EnvSource:
     """The run's own environment, unless the user names another. Its arguments go with it."""
+    if env is None and config.has_estimates:
+        raise InputError(
+            "This run learned from a log, and has no environment. Give one with --env, or use "
+            "`keelrl estimate RUN FILE`."
+        )
     if env is None and config.env_ref is None:
         raise InputError(
             f"This run was trained on a Python object ({config.env}), which it cannot name. "

@@ -6,7 +6,7 @@ from typing import Any
 from keelrl.errors import unknown_name
 from keelrl.runs import catalog
 from keelrl.runs.recipes import recipes
-from keelrl.runs.settings import RunSettings
+from keelrl.runs.settings import LogSettings, RunSettings
 from keelrl.store.settings import describe_settings
 
 
@@ -17,6 +17,7 @@ def describe(name: str | None = None) -> dict[str, Any]:
             "algorithms": {
                 x: _summary(catalog.instance_of("algorithm", x)) for x in catalog.ALGORITHMS
             },
+            "offline": {x: _summary(catalog.instance_of("algorithm", x)) for x in catalog.OFFLINE},
             "addons": {x: _summary(catalog.instance_of("add-on", x)) for x in catalog.ADDONS},
             "recipes": {env: list(algos) for env, algos in recipes().items()},
         }
@@ -24,8 +25,9 @@ def describe(name: str | None = None) -> dict[str, Any]:
         addon = catalog.instance_of("add-on", name.lower())
         settings = describe_settings(addon, f"{name.lower()}.")
         return {"name": name.lower(), "summary": _summary(addon), "settings": settings}
-    if name.lower() not in catalog.ALGORITHMS and ":" not in name:
-        raise unknown_name("algorithm or add-on", name, [*catalog.ALGORITHMS, *catalog.ADDONS])
+    if not catalog.is_built_in(name.lower()) and ":" not in name:
+        known = [*catalog.ALGORITHMS, *catalog.OFFLINE, *catalog.ADDONS]
+        raise unknown_name("algorithm or add-on", name, known)
     choice = catalog.checked_choice("algorithm", name)
     algorithm = catalog.instance_of("algorithm", choice)
     tuned_as = getattr(algorithm, "recipes_of", choice)
@@ -34,7 +36,8 @@ def describe(name: str | None = None) -> dict[str, Any]:
         "summary": _summary(algorithm),
         "steps": getattr(algorithm, "default_steps", None),
         "settings": describe_settings(algorithm),
-        "run_settings": describe_settings(RunSettings()),
+        "run_settings": describe_settings(LogSettings()) * (choice in catalog.OFFLINE)
+        + describe_settings(RunSettings()),
         "recipes": {env: algos[tuned_as] for env, algos in recipes().items() if tuned_as in algos},
     }
 

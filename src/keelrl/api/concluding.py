@@ -7,9 +7,9 @@ from typing import Any
 
 from keelrl.errors import KeelError
 from keelrl.runs.crew import Crew
-from keelrl.runs.request import Request
+from keelrl.runs.request import Assignment, Request
 from keelrl.runs.settings import RunSettings
-from keelrl.store.files import write_json, write_text
+from keelrl.store.files import read_json, write_json, write_text
 from keelrl.store.findings import Finding
 from keelrl.store.run_folder import RunFolder
 
@@ -32,7 +32,20 @@ def conclude(
 
 
 def _play_baseline(crew: Crew, folder: RunFolder, request: Request, settings: RunSettings) -> None:
-    source = request.eval_env or request.env
+    source, config = request.eval_env or request.env, folder.read_config()
+    if config.log:
+        own = Assignment(
+            folder=folder.path,
+            config=config,
+            code=request.code,
+            env=source,
+            eval_env=None,
+            seeds=config.seeds,
+        )
+        write_json(
+            folder.probe, crew.call("keelrl.runs.offline.baseline:judge_against_cloning", own)
+        )
+        return
     if source.instance is not None:  # it may be a real system: spend no steps on it
         return
     job = "keelrl.runs.probe:play_baseline"
@@ -50,6 +63,8 @@ def _judge(folder: RunFolder, settings: RunSettings) -> dict[str, Any]:
     (candidate,) = read_candidates([str(folder.path)])
     assessment = assess(candidate.runs[0])
     added = dict(assessment) if settings.diagnose else {}
+    if settings.diagnose and candidate.runs[0].probe.appraisal:
+        added["appraisal"] = read_json(folder.probe)["appraisal"]
     if settings.report:
         from keelrl.reporting.page import run_report
 

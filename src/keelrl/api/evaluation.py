@@ -2,6 +2,7 @@
 
 import importlib.util
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +30,7 @@ def evaluate(
     env_args: Mapping[str, Any] | None = None,
     algo: Any = None,
     network: Any = None,
+    target_return: float | None = None,
     workers: int | None = None,
 ) -> Run:
     """Score each seed's stored policy on the real environment. The run folder is not changed."""
@@ -40,8 +42,16 @@ def evaluate(
     source = arguments.stored_source(config, env, env_args)
     code = arguments.as_code(algo, None, network)
     seeds = config.seeds if seed is None else [seed]
+    config.acting_with(asked := arguments.as_mark(target_return, "target_return"))
+    common = {
+        "code": code,
+        "env": source,
+        "which": which,
+        "episodes": count,
+        "target_return": asked,
+    }
     jobs = [
-        Scoring(folder=folder.path, code=code, env=source, seed=one, which=which, episodes=count)
+        Scoring(folder=folder.path, seed=one, **common)  # type: ignore[arg-type]
         for one in seeds
         if folder.seed(one).policy("best").exists()
     ]
@@ -56,7 +66,7 @@ def evaluate(
         if isinstance(outcome, KeelError):
             raise outcome
     results = dict.fromkeys(seeds) | {outcome["seed"]: outcome for outcome in outcomes}
-    return Run(summarize(folder, config, results) | extra)
+    return Run(summarize(folder, replace(config, log=None), results) | extra)
 
 
 def _film_path(video: PathLike) -> Path:

@@ -19,6 +19,7 @@ def export(
     which: str = "best",
     algo: Any = None,
     network: Any = None,
+    target_return: float | None = None,
 ) -> dict[str, Any]:
     """Write a run's deterministic policy as one ONNX file. Gives its inputs and outputs."""
     folder = RunFolder(arguments.as_path("run", run))
@@ -31,10 +32,10 @@ def export(
     from keelrl.runs.assembly import assemble
     from keelrl.runs.trees import read_policy
 
-    assembly = assemble(
-        folder.read_config(), arguments.as_code(algo, None, network), to_train=False
-    )
-    model = policy_model(assembly.agent, read_policy(source, assembly.learner))
+    config = folder.read_config().acting_with(arguments.as_mark(target_return, "target_return"))
+    assembly = assemble(config, arguments.as_code(algo, None, network), to_train=False)
+    notes = {"columns": config.log.schema} if config.log else {}
+    model = policy_model(assembly.agent, read_policy(source, assembly.learner), notes)
     try:
         with replacing(target) as scratch:
             scratch.write_bytes(model.SerializeToString())

@@ -6,7 +6,9 @@ from keelrl.api import arguments
 from keelrl.api.arguments import PathLike
 from keelrl.runs.assembly import assemble
 from keelrl.runs.policy import Policy
+from keelrl.runs.schemas import schema_of
 from keelrl.runs.summary import policy_file
+from keelrl.runs.table_policy import TablePolicy
 from keelrl.runs.trees import read_policy
 from keelrl.store.run_folder import RunFolder
 
@@ -18,11 +20,14 @@ def load(
     which: str = "best",
     algo: Any = None,
     network: Any = None,
+    target_return: float | None = None,
 ) -> Policy:
     """A run's policy. Without `seed`, the best by selection score. Runs none of the run's code."""
     folder = RunFolder(arguments.as_path("run", run))
     path = policy_file(folder, seed, which)
-    assembly = assemble(
-        folder.read_config(), arguments.as_code(algo, None, network), to_train=False
-    )
-    return Policy(assembly.agent, read_policy(path, assembly.learner))
+    config = folder.read_config().acting_with(arguments.as_mark(target_return, "target_return"))
+    assembly = assemble(config, arguments.as_code(algo, None, network), to_train=False)
+    state = read_policy(path, assembly.learner)
+    if config.log:
+        return TablePolicy(assembly.agent, state, schema_of(config, assembly.task))
+    return Policy(assembly.agent, state)

@@ -8,12 +8,13 @@ from keelrl.api import arguments
 from keelrl.api.arguments import PathLike
 from keelrl.api.conducting import Callback, conduct
 from keelrl.api.results import Run
-from keelrl.envs.source import find_source
+from keelrl.envs.source import find_source, no_environment
 from keelrl.errors import InputError
 from keelrl.runs.crew import Crew
 from keelrl.runs.functions import with_functions
 from keelrl.runs.request import Request
 from keelrl.runs.settings import RunSettings
+from keelrl.store.run_config import RunConfig
 from keelrl.store.run_folder import RunFolder
 from keelrl.store.settings import with_values
 
@@ -23,6 +24,7 @@ def resume(
     *,
     steps: int | str | None = None,
     seeds: int | None = None,
+    file: PathLike | None = None,
     env: Any = None,
     env_args: Mapping[str, Any] | None = None,
     eval_env: Any = None,
@@ -48,7 +50,12 @@ def resume(
                 raise InputError(
                     f"On resume, {name} is the new total, so at least {old:,}, not {new:,}."
                 )
-        source = arguments.stored_source(stored, env, env_args)
+        stored = _with_log(stored, file, env)
+        source = (
+            no_environment(stored.env)
+            if stored.has_estimates
+            else arguments.stored_source(stored, env, env_args)
+        )
         eval_source = None if eval_env is None else find_source(eval_env)
         if stored.loop == "twin" and (source.ref != stored.env_ref or source.args):
             raise InputError(
@@ -71,5 +78,16 @@ def resume(
             workers=arguments.crew_size(workers, len(numbers), threads, source, eval_source),
         )
         with Crew(request.workers, threads) as crew:
-            plan = crew.call("keelrl.runs.replanning:plan_resume", (stored, request))
+            plan = crew.call("keelrl.runs.replanning:plan_resume", (folder, stored, request))
             return conduct(crew, folder, plan, request, callbacks)
+
+
+def _with_log(stored: RunConfig, file: PathLike | None, env: Any) -> RunConfig:
+    if stored.has_estimates and env is not None:
+        raise InputError("This run is scored on its log. To play it, use `keelrl eval --env`.")
+    if file is None:
+        return stored
+    if not stored.log:
+        raise InputError("--file is for a run on a log, and this one trains in an environment.")
+    path = arguments.as_path("file", file).resolve()
+    return replace(stored, log=replace(stored.log, path=str(path)))

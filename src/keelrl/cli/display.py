@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
+from keelrl.cli.log_display import show_appraisal
 from keelrl.cli.text import say, say_wrapped, show_findings, show_table
 from keelrl.wording import counted, number, span, typed
 
@@ -63,12 +64,32 @@ def show_diagnosis(diagnosis: dict[str, Any]) -> None:
     show_findings(diagnosis["findings"])
 
 
+def show_estimates(summary: dict[str, Any]) -> None:
+    rows = [
+        (str(x["seed"]), f"{x['steps']:,}", number(x["estimate"]), f"{x['seconds']:.1f}", "")
+        if x["steps"]
+        else (str(x["seed"]), "-", "-", "-", "did not finish")
+        for x in summary["seeds"]
+    ]
+    say()
+    show_table([("seed", "steps", "estimate", "seconds", ""), *rows], ">>>><")
+    say()
+    if appraisal := summary["appraisal"]:
+        say(f"The best seed's policy, on the {appraisal['episodes']:,} test episodes:")
+        show_appraisal(appraisal)
+        for note in appraisal["notes"]:
+            say_wrapped(f"Note: {note}.", indent="  ")
+    if summary["verdict"]:
+        say_wrapped(f"Doctor: {summary['verdict']}")
+    show_findings([x for x in summary["findings"] if x["code"] != "seed-failed"])
+
+
 def show_run(summary: dict[str, Any]) -> None:
-    show_scores(summary)
+    (show_estimates if summary.get("estimate") else show_scores)(summary)
     say(f"Run folder: {summary['run']}")
     if summary["report"]:
         say(f"Report:     {summary['report']}")
-    if summary["return"]["mean"] is not None:
+    if any(seed["steps"] for seed in summary["seeds"]):
         say(f"In Python:  policy = keelrl.load({json.dumps(summary['run'], ensure_ascii=False)})")
 
 
@@ -115,7 +136,11 @@ def show_check(report: dict[str, Any]) -> None:
 
 def show_catalog(catalog: dict[str, Any]) -> None:
     if "settings" not in catalog:
-        for title, key in (("Algorithms (--algo)", "algorithms"), ("Add-ons (--with)", "addons")):
+        for title, key in (
+            ("Algorithms (--algo)", "algorithms"),
+            ("Add-ons (--with)", "addons"),
+            ("For logs (keelrl offline --algo)", "offline"),
+        ):
             say(title)
             show_table(list(catalog[key].items()), "<<")
         say("Tuned recipes")

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Exit, Option, Typer
 
 import keelrl
-from keelrl.cli import judging, options, tabular
+from keelrl.cli import judging, logs, options, tabular
 from keelrl.cli.outcome import answer
 from keelrl.store.values import split_pairs
 
@@ -48,23 +48,14 @@ def train(
     steps: Annotated[
         str | None, Option(metavar="N", help="Steps per seed: 100000, 100k or 1e5.")
     ] = None,
-    seeds: Annotated[
-        int | None, Option(metavar="N", help="How many seeds; one by default.")
-    ] = None,
-    seed: Annotated[
-        int | None, Option(metavar="FIRST", help="The first seed; 0 by default.")
-    ] = None,
+    seeds: options.Seeds = None,
+    seed: options.FirstSeed = None,
     addons: Annotated[
         list[str] | None,
         Option("--with", metavar="ADDON", help="See `keelrl list`. Repeatable."),
     ] = None,
-    settings: Annotated[
-        list[str] | None,
-        Option("--set", metavar="KEY=VALUE", help="A setting; see `keelrl list`. Repeatable."),
-    ] = None,
-    config: Annotated[
-        str | None, Option(metavar="FILE.toml", help="Options from a file; flags win.")
-    ] = None,
+    settings: options.Settings = None,
+    config: options.Config = None,
     env_args: options.EnvArgs = None,
     stop_at: Annotated[
         float | None, Option(metavar="RETURN", help="End a seed once it passes this.")
@@ -76,9 +67,7 @@ def train(
         str | None, Option(metavar="RUN", help="Start from another run's policy.")
     ] = None,
     workers: options.Workers = None,
-    out: Annotated[
-        str | None, Option(metavar="DIR", help="A new folder; by default under runs/.")
-    ] = None,
+    out: options.NewFolder = None,
     json: options.Json = False,
 ) -> None:
     """Train a policy, score it, and leave a run folder."""
@@ -110,6 +99,9 @@ def resume(
     run: options.RunPath,
     steps: Annotated[str | None, Option(metavar="N", help="A new total of steps per seed.")] = None,
     seeds: Annotated[int | None, Option(metavar="N", help="A new total of seeds.")] = None,
+    file: Annotated[
+        str | None, Option("--file", metavar="FILE", help="Its log, if that has moved.")
+    ] = None,
     env: options.EnvAgain = None,
     env_args: options.EnvArgs = None,
     algo: options.AlgoAgain = None,
@@ -132,6 +124,7 @@ def resume(
             run,
             steps=steps,
             seeds=seeds,
+            file=file,
             env=env,
             env_args=options.env_args_of(env_args),
             algo=algo,
@@ -155,6 +148,7 @@ def evaluate(
     env: options.EnvAgain = None,
     env_args: options.EnvArgs = None,
     algo: options.AlgoAgain = None,
+    target_return: options.TargetReturn = None,
     workers: options.Workers = None,
     json: options.Json = False,
 ) -> None:
@@ -171,6 +165,7 @@ def evaluate(
             env=env,
             env_args=options.env_args_of(env_args),
             algo=algo,
+            target_return=target_return,
             workers=workers,
         )
         give(scored.summary)
@@ -183,13 +178,18 @@ def export(
     seed: options.OneSeed = None,
     which: options.Which = "best",
     algo: options.AlgoAgain = None,
+    target_return: options.TargetReturn = None,
     json: options.Json = False,
 ) -> None:
     """Write a policy as one self-contained ONNX file."""
     from keelrl.cli import display
 
     with answer(json, display.show_export) as give:
-        give(keelrl.export(run, out=out, seed=seed, which=which, algo=algo))
+        give(
+            keelrl.export(
+                run, out=out, seed=seed, which=which, algo=algo, target_return=target_return
+            )
+        )
 
 
 @app.command()
@@ -224,6 +224,7 @@ def describe(
 
 
 app.add_typer(judging.commands)
+app.add_typer(logs.commands)
 app.add_typer(tabular.commands)
 
 

@@ -22,6 +22,17 @@ AlgoAgain = Annotated[
     str | None,
     Option("--algo", metavar="FILE.py:CLASS", help="Your own algorithm, if it used one."),
 ]
+Seeds = Annotated[int | None, Option(metavar="N", help="How many seeds; one by default.")]
+FirstSeed = Annotated[int | None, Option(metavar="FIRST", help="The first seed; 0 by default.")]
+Settings = Annotated[
+    list[str] | None,
+    Option("--set", metavar="KEY=VALUE", help="A setting; see `keelrl list`. Repeatable."),
+]
+Config = Annotated[str | None, Option(metavar="FILE.toml", help="Options from a file; flags win.")]
+NewFolder = Annotated[
+    str | None, Option(metavar="DIR", help="A new folder; by default under runs/.")
+]
+TargetReturn = Annotated[float | None, Option(metavar="RETURN", help="The return to ask a dt for.")]
 OneSeed = Annotated[int | None, Option("--seed", metavar="N", help="Use this seed's policy alone.")]
 Which = Annotated[str, Option(metavar="best|last|true", help="Which of a seed's policies.")]
 

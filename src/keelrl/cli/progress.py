@@ -14,6 +14,7 @@ _LOOPS = {
     "twin": "on its compiled twin (--set twin=false turns it off), scored on the real one",
     "compiled": "on the compiled loop",
     "host": "on the host loop",
+    "offline": "from a log, where a step is one update",
 }
 PLAIN_LINE_SECONDS = 30
 

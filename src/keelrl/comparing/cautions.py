@@ -25,6 +25,10 @@ _CONDITIONS: dict[str, Callable[[RunHistory], Any]] = {
     "budget": lambda run: f"{run.config.steps:,} steps",
     "--stop-at mark": lambda run: run.config.stop_at,
     "policy that training started from": lambda run: run.config.init,
+    "log": lambda run: run.config.log and run.config.log.path,
+    "discount of the estimates": lambda run: (
+        _setting("gamma")(run) if run.config.has_estimates else None
+    ),
     "evaluation environment": lambda run: run.config.eval_env,
     "number of final episodes": lambda run: max(
         (len(result.returns) for result in run.results.values()), default=0

@@ -15,8 +15,8 @@ from keelrl.store.findings import Finding
 from keelrl.store.history import Curve
 from keelrl.tables.numbers import read_numbers
 from keelrl.tables.reading import read_table
-from keelrl.tables.table import Table, label_key
-from keelrl.wording import listed
+from keelrl.tables.table import Table
+from keelrl.wording import label_key, listed
 
 MAX_MEGABYTES = 20
 SEED = ("seed", "seeds", "run")

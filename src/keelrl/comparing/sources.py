@@ -10,8 +10,7 @@ from keelrl.errors import InputError
 from keelrl.store.findings import Finding
 from keelrl.store.history import RunHistory, read_history
 from keelrl.store.run_folder import RunFolder
-from keelrl.tables.table import label_key
-from keelrl.wording import listed
+from keelrl.wording import label_key, listed
 
 MAX_CANDIDATES = 50
 
@@ -45,9 +44,15 @@ def _from_runs(name: str, path: Path) -> Candidate:
             )
         own |= {str(seed): result.mean for seed, result in run.results.items()}
     curves = {str(x.seed): x.evaluation_curve for run in runs for x in run.seeds if x.result}
-    notes = [note for run in runs for note in _unfinished(run)]
+    notes = [note for run in runs for note in (*_unfinished(run), *_estimated(run))]
     scores = {task: own for task, own in scores.items() if own}
     return Candidate(name, scores, curves if len(scores) == 1 else {}, runs, notes)
+
+
+def _estimated(run: RunHistory) -> list[Finding]:
+    message = f"{run.path}'s scores are estimates from a log, and all its seeds share their error."
+    advice = "`keelrl estimate` says whether they can be trusted."
+    return [Finding("estimated-scores", "warning", message, advice)] * run.config.has_estimates
 
 
 def _unfinished(run: RunHistory) -> list[Finding]:

@@ -16,7 +16,9 @@ def assess(run: RunHistory) -> dict[str, Any]:
         "verdict": verdict_on(run, findings),
         "findings": [asdict(finding) for finding in findings],
         "random_return": {"mean": random["mean"], "ci95": random["ci95"]},
-        "variance": variance_parts([result.returns for result in run.results.values()]),
+        "variance": None
+        if run.config.has_estimates
+        else variance_parts([result.returns for result in run.results.values()]),
         "caution": _caution([result.mean for result in run.results.values()]),
     }
 

@@ -29,8 +29,10 @@ def diagnose(run: RunHistory) -> list[Finding]:
     cohort = Cohort(run)
     cases = [Case(cohort, seed) for seed in run.seeds]
     noted = dict.fromkeys(x for result in run.results.values() for x in result.findings)
+    of_log = run.config.log.findings if run.config.log else []
+    doubts = run.probe.appraisal.findings if run.probe.appraisal else []
     with np.errstate(all="ignore"):
-        return by_severity([*_failures(cases), *_signs(cohort, cases), *noted])
+        return by_severity([*_failures(cases), *of_log, *_signs(cohort, cases), *doubts, *noted])
 
 
 def _failures(cases: list[Case]) -> list[Diagnosis]:
@@ -91,7 +93,8 @@ def _is_explained(rule: Rule, stage: Stage, earlier: list[_Entry]) -> bool:
 def _applies(rule: Rule, case: Case) -> bool:
     """A seed that an error cut short is not blamed for having learned little."""
     failure = case.seed.failure
-    return not failure or (bool(failure.not_finite) and rule.stage <= Stage.LEARNING)
+    in_time = not failure or (bool(failure.not_finite) and rule.stage <= Stage.LEARNING)
+    return in_time and rule.kind == case.run.config.kind
 
 
 def _merged(code: str, signs: dict[int, Sign], total: int) -> Diagnosis:

@@ -43,16 +43,22 @@ class Rule:
     test: Test
     any_seed: bool  # otherwise it takes half of the seeds, or one that did worse than the rest
     yields_to: Stage | None  # it is dropped if a warning from up to that stage explains it
+    kind: str  # of the runs that it speaks of
 
 
 RULES: list[Rule] = []
 
 
 def rule(
-    code: str, stage: Stage, *, any_seed: bool = False, yields_to: Stage | None = None
+    code: str,
+    stage: Stage,
+    *,
+    any_seed: bool = False,
+    yields_to: Stage | None = None,
+    kind: str = "online",
 ) -> Callable[[Test], Test]:
     def register(test: Test) -> Test:
-        RULES.append(Rule(code, stage, test, any_seed, yields_to))
+        RULES.append(Rule(code, stage, test, any_seed, yields_to, kind))
         return test
 
     return register

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from keelrl.diagnosis.case import Case, Cohort
+from keelrl.diagnosis.sample import Sample
 from keelrl.store.findings import Finding
 from keelrl.store.history import RunHistory
 from keelrl.wording import counted, rough
@@ -22,7 +23,9 @@ def verdict_on(run: RunHistory, findings: Sequence[Finding]) -> str:
         baseline = f"its first training episodes ({rough(cohort.random.mean)})"
     else:
         baseline = f"random play ({rough(cohort.random.mean)})"
-    if not cohort.random.sd >= 0:
+    if run.config.log:
+        outcome = _against_the_log(run, cases)
+    elif not cohort.random.sd >= 0:
         outcome = "No training episode ended, so there is no baseline"
     elif all(case.solved for case in cases) and run.config.threshold is not None:
         marked = any(case.score.mean < run.config.threshold for case in cases)
@@ -37,3 +40,22 @@ def verdict_on(run: RunHistory, findings: Sequence[Finding]) -> str:
     return f"{outcome}; {count}." + f" {counted(unfinished, 'seed')} did not finish." * bool(
         unfinished
     )
+
+
+def _against_the_log(run: RunHistory, cases: list[Case]) -> str:
+    assert run.config.log
+    if run.config.has_estimates:
+        appraisal = run.probe.appraisal
+        return (
+            appraisal.verdict.rstrip(".")
+            if appraisal
+            else "`keelrl estimate` says what it is worth"
+        )
+    usual = Sample(run.config.log.mean_return, 0.0, 0.0)
+    better, own = (
+        sum(x.score.clearly_above(usual) for x in cases),
+        f"the log's mean return ({rough(usual.mean)})",
+    )
+    if better in (0, len(cases)):
+        return f"It beats {own}" if better else f"It does not beat {own}"
+    return f"{better} of {len(cases)} seeds beat {own}"

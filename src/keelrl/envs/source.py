@@ -45,6 +45,10 @@ class EnvSource:
         return self.maker if isinstance(self.maker, EnvSpec) else None
 
     @property
+    def is_real(self) -> bool:
+        return self.maker is not None or self.instance is not None
+
+    @property
     def storable_args(self) -> dict[str, Any] | None:
         return self.args if _survives_json(self.args) else None
 
@@ -63,6 +67,11 @@ class EnvSource:
             raise
         except Exception as error:
             raise InputError(_why_not_made(self.name, args, error)) from None
+
+
+def no_environment(name: str) -> EnvSource:
+    """For a run on a log that has none."""
+    return EnvSource(name, None, None)
 
 
 def find_source(env: Any, args: Mapping[str, Any] | None = None) -> EnvSource:

@@ -67,3 +67,15 @@ class Transitions:
     capacity: int
     starts: int  # no updates before this many steps
     n_step: int = 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class Windows:
+    """A request for a log's steps with those before them, as [sample, time].
+
+    Places before an episode's start weigh 0. `Batch.extras` holds each step's "time" in its
+    episode, and "to_go", the rewards from it on.
+    """
+
+    length: int
+    batch_size: int

@@ -20,7 +20,8 @@ from keelrl.version import __version__
 OPSET, IR_VERSION = 18, 8
 
 
-def policy_model(agent: Agent, policy: PolicyState) -> onnx.ModelProto:
+def policy_model(agent: Agent, policy: PolicyState, notes: dict[str, Any]) -> onnx.ModelProto:
+    """`notes` go into its metadata, as JSON."""
     task, graph = agent.task, Graph()
     blanks, structure = jax.tree.flatten(agent.blank_memory(1))
     # One vector holds all memory, after a flag that is 0 at an episode's start. So zeros reset it.
@@ -58,7 +59,7 @@ def policy_model(agent: Agent, policy: PolicyState) -> onnx.ModelProto:
         graph.output("next_state", state)
     elif blanks:  # it only carries exploration noise
         graph.inputs.pop()
-    return _finished(graph, agent)
+    return _finished(graph, agent, notes)
 
 
 def _in_space(graph: Graph, action: Any, space: Any) -> Any:
@@ -80,7 +81,7 @@ def _needed(graph: Graph) -> set[str]:
     return needed
 
 
-def _finished(graph: Graph, agent: Agent) -> onnx.ModelProto:
+def _finished(graph: Graph, agent: Agent, notes: dict[str, Any]) -> onnx.ModelProto:
     needed = _needed(graph)  # leaves out the critic, and whatever else only trains
     nodes = [node for node in graph.nodes if node.output[0] in needed]
     constants = [constant for constant in graph.constants if constant.name in needed]
@@ -95,7 +96,8 @@ def _finished(graph: Graph, agent: Agent) -> onnx.ModelProto:
         "observation_space": agent.task.observations.space,
         "action_space": agent.task.actions.space,
     }
-    helper.set_model_props(model, {name: json.dumps(describe_space(x)) for name, x in both.items()})
+    notes = notes | {name: describe_space(space) for name, space in both.items()}
+    helper.set_model_props(model, {name: json.dumps(note) for name, note in notes.items()})
     onnx.checker.check_model(model, full_check=True)
     return model
 

@@ -37,3 +37,6 @@ class Cadence:
 
     def cycles(self, budget: int) -> int:
         return math.ceil(budget / self.steps)
+
+
+ONE_UPDATE = Cadence(n_envs=1, length=1, updates=1, warm_up=0, depth=0)  # an offline run's

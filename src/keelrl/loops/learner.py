@@ -10,6 +10,7 @@ from jax import Array
 
 from keelrl.addons.interface import Addon, Rows
 from keelrl.algorithms.interface import Context
+from keelrl.experience.dataset import Dataset
 from keelrl.experience.frames import stack_rollout
 from keelrl.experience.minibatches import flattened
 from keelrl.experience.replay import Replay, ReplayState
@@ -59,6 +60,7 @@ class Learner:
     reward_weight: float
     budget: float
     first_budget: float
+    reward_unit: float = 1.0  # what rewards are divided by if they are not normalised
 
     @property
     def chain(self) -> Chain:
@@ -167,6 +169,14 @@ class Learner:
         state, tally = repeat(update, state._replace(replay=None), first, count)
         return state._replace(replay=stored), tally
 
+    def learn_from_dataset(
+        self, bits: Array, state: LearnerState, data: Dataset, number: Any
+    ) -> tuple[LearnerState, Tally]:
+        context = self._update_context(bits, state, number, number)
+        request: Any = self.agent.algorithm.experience()
+        batch = data.draw(request, key_for(bits, Purpose.SAMPLE, number), context.gamma)
+        return self._update(state, batch, None, context, {})
+
     def _take_in(
         self, bits: Array, state: LearnerState, steps: Steps, frames: Any, cycle: Any
     ) -> tuple[LearnerState, Steps, Tally]:
@@ -260,7 +270,7 @@ class Learner:
 
     def _update_context(self, bits: Array, state: LearnerState, cycle: Any, update: Any) -> Context:
         context = self.context(key_for(bits, Purpose.UPDATE, update), cycle * self.cadence.steps)
-        scale = state.reward_scale.divisor if state.reward_scale else 1.0
+        scale = state.reward_scale.divisor if state.reward_scale else self.reward_unit
         return replace(context, update=update, reward_scale=scale)
 
     def _first_update(self, cycle: Any) -> Any:

@@ -24,6 +24,17 @@ def huber(error: Array) -> Array:
     return jnp.where(jnp.abs(error) <= 1, squared(error), jnp.abs(error) - 0.5)
 
 
+def expectile(error: Array, level: ArrayLike) -> Array:
+    """|τ − [error < 0]|·error². It is least at the τ-expectile, which for 0.5 is the mean."""
+    return jnp.where(error < 0, 1 - level, level) * error**2
+
+
+def conservative_gap(*, every: Array, taken: Array) -> Array:
+    """logsumexp Q(s, ·) − Q(s, a)."""
+    same_shape(every=every[..., 0], taken=taken)
+    return jax.nn.logsumexp(every, -1) - taken
+
+
 def clipped_objective(*, ratio: Array, advantage: Array, clip: float) -> Array:
     """min(ρA, clip(ρ, 1 ± ε)·A)."""
     same_shape(ratio=ratio, advantage=advantage)

@@ -5,9 +5,10 @@ import jax.numpy as jnp
 from flax import linen as nn
 from jax import Array
 
-from keelrl.maths.values import dueling
+from keelrl.maths.values import dueling, pick
 from keelrl.networks.encoder import Encoder
 from keelrl.networks.layers import Activation, Body, Linear
+from keelrl.spaces.actions import Action
 from keelrl.spaces.observations import Observation
 from keelrl.spaces.task import Task
 
@@ -65,3 +66,25 @@ class CriticEnsemble(nn.Module):
             for _ in range(self.count)
         ]
         return jnp.stack([Linear(1, 0.5)(body(x))[..., 0] for body in bodies[:first]])
+
+
+class ActionValues(nn.Module):
+    """`count` critics for one discrete choice or for continuous actions, as [critics, ...]."""
+
+    task: Task
+    hidden: tuple[int, ...]
+    activation: Activation
+    layer_norm: bool
+    count: int
+
+    @nn.compact
+    def __call__(self, obs: Observation, action: Action | None = None) -> Array:
+        """Without an action, a last axis holds every option's value."""
+        x, sizes = Encoder()(obs), self.task.actions.sizes
+        if action and not sizes:
+            x = jnp.concatenate([x, jnp.clip(action.continuous, -1, 1)], -1)
+        shape = self.task, self.hidden, self.activation, self.layer_norm
+        q = [Linear(sum(sizes) or 1, 0.5)(Body(*shape)(x)) for _ in range(self.count)]
+        if action:
+            q = [pick(own, action.discrete[..., 0]) if sizes else own[..., 0] for own in q]
+        return jnp.stack(q)

@@ -12,6 +12,7 @@ from keelrl.maths.distributions import ActionDistribution, Categorical, Gaussian
 from keelrl.networks.encoder import Encoder
 from keelrl.networks.layers import ACTIVATIONS, Activation, Body, Linear
 from keelrl.networks.memory import GRU
+from keelrl.networks.transformer import Transformer
 from keelrl.spaces.observations import Observation
 from keelrl.spaces.task import Task
 
@@ -75,7 +76,22 @@ class Actor(nn.Module):
         return _distribution(self, x, obs.mask)
 
 
-def _distribution(owner: Actor | ActorCritic, x: Array, mask: Any) -> ActionDistribution:
+class SequenceActor(nn.Module):
+    """A policy at each of some steps, from the tokens up to it."""
+
+    task: Task
+    width: int
+    layers: int
+    heads: int
+    initial_std: float = 0.6
+
+    @nn.compact
+    def __call__(self, tokens: Array, present: Array, mask: Any) -> ActionDistribution:
+        x = Transformer(self.width, self.layers, self.heads)(tokens, present)
+        return _distribution(self, nn.relu(Linear(self.width)(x)), mask)
+
+
+def _distribution(owner: Any, x: Array, mask: Any) -> ActionDistribution:
     actions, discrete, continuous = owner.task.actions, None, None
     if actions.sizes:
         logits = Linear(sum(actions.sizes), POLICY_GAIN, name="logits")(x)

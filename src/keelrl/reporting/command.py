@@ -5,13 +5,25 @@ import shlex
 
 from keelrl.store.run_config import RunConfig
 from keelrl.store.values import as_literal
-from keelrl.wording import as_flags
+from keelrl.wording import as_flags, typed
 
 
 def command_for(config: RunConfig) -> str:
     # A file is named as it was typed, since the stored reference holds this machine's folders.
     env = config.env if ".py:" in config.env else config.env_ref or config.env
     words = ["keelrl", "train", env, "--algo", config.algo]
+    if log := config.log:
+        words = [
+            "keelrl",
+            "offline",
+            log.file,
+            "--algo",
+            config.algo,
+            *["--env", env] * log.scored_in_env,
+        ]
+        for name, value in log.given.items():
+            flag = f"--{name.replace('_', '-')}"
+            words += [flag] * value if isinstance(value, bool) else [flag, typed(value)]
     words += [word for addon in config.addons for word in ("--with", addon)]
     words += ["--steps", str(config.first_steps), "--seeds", str(len(config.seeds))]
     words += ["--seed", str(config.seeds[0])] * bool(config.seeds[0])
@@ -36,7 +48,7 @@ def missing_from_command(config: RunConfig) -> list[str]:
         "functions": "potential",
     }
     return [
-        *["environment"] * (config.env_ref is None),
+        *["environment"] * (config.env_ref is None and not config.has_estimates),
         *["evaluation environment"] * (config.eval_env is not None),
         *(parts.get(part, part) for part in config.custom),
     ]

@@ -44,6 +44,9 @@ SIGNALS = {
     "potential": ("Potential", "The mean of Φ. It should rise as the policy nears the goal."),
     "goal_moved": ("Goal moved", "The share of replayed steps that change achieved_goal."),
     "reward_mismatch": ("Reward mismatch", "The share where compute_reward and step disagree."),
+    "departure": ("Departure from the log", "The share of choices, or of the range, that differs."),
+    "cloning_loss": ("Cloning loss", "−log π of the logged actions, in training."),
+    "conservative_gap": ("Conservative gap", "How far all actions' values are above the logged."),
     "action_saturation": ("Saturated actions", "The share of action values at a bound."),
     "gradient_norm": ("Gradient norm", "Before clipping."),
     "weight_norm": ("Weight norm", "The size of the policy's weights."),
@@ -80,6 +83,8 @@ class Gallery:
         limits = shared_limits([*values, *levels.values()] or [0])
         plot = partial(self._curves, levels=levels if self._alone else {}, limits=limits)
         metric = next((run.config.settings.get("true_metric") for run in self._runs), None)
+        if any(run.config.has_estimates for run in self._runs):
+            return plot("eval_return", "Estimated value", "Discounted, on the selection episodes.")
         return [
             *plot("eval_return", "Evaluation return", "Deterministic actions, on fixed episodes."),
             *plot("train_return", "Training return", "With exploration, so it usually lags."),
@@ -87,6 +92,8 @@ class Gallery:
         ]
 
     def final(self, comparison: Mapping[str, Any] | None) -> list[Plot]:
+        if comparison is None and self._runs[0].config.has_estimates:
+            return []
         if comparison is None:
             results = list(self._runs[0].results.items())[:MOST_STRIPS]
             returns = {seed: result.returns for seed, result in results}
@@ -134,6 +141,8 @@ class Gallery:
         altered = any(seed.learns_other_rewards for run in self._runs for seed in run.seeds)
         if groups and altered and signal in ("q", "value"):
             caption = "The critic's forecast, of the rewards as the add-ons changed them."
+        elif signal == "q" and any(run.config.log for run in self._runs):
+            caption = "The critic's forecast for the logged actions. It should level off."
         elif groups and self._alone and signal in ("q", "value"):
             earned = self._lines("earned")
             groups += [Lines("really earned", INK, x.curves, dashed=True) for x in earned]
@@ -163,6 +172,8 @@ class Gallery:
             return {}
         random, threshold = self._runs[0].probe.returns, self._runs[0].config.threshold
         levels = {"random play": sum(random) / len(random) if random else None, "solved": threshold}
+        if log := self._runs[0].config.log:
+            levels["the log"] = log.mean_return if log.scored_in_env else log.test_value
         return {name: level for name, level in levels.items() if level is not None}
 
 

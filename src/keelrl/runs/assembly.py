@@ -7,7 +7,7 @@ from typing import Any
 
 from keelrl.errors import InputError
 from keelrl.loops.agent import Agent
-from keelrl.loops.cadence import Cadence
+from keelrl.loops.cadence import ONE_UPDATE, Cadence
 from keelrl.loops.learner import Learner
 from keelrl.runs import catalog
 from keelrl.runs.compile_cache import CachingCompiler
@@ -91,13 +91,16 @@ def assemble(config: RunConfig, code: Code, *, to_train: bool = True) -> Assembl
     learner = Learner(
         agent=Agent(task, algorithm),
         addons=addons,
-        cadence=Cadence.of(algorithm.experience(), algorithm.n_envs, config.steps),
+        cadence=ONE_UPDATE
+        if config.log
+        else Cadence.of(algorithm.experience(), algorithm.n_envs, config.steps),
         normalize_obs=settings.normalize_obs,
-        normalize_rewards=settings.normalize_rewards,
+        normalize_rewards=settings.normalize_rewards and not settings.reward_unit,
         clip_rewards=settings.clip_rewards,
         reward_weight=settings.reward_weight,
         budget=float(config.steps),
         first_budget=float(config.first_steps),
+        reward_unit=settings.reward_unit or 1.0,
     )
     return Assembly(config, settings, learner)
 
@@ -111,7 +114,7 @@ def configured(addon: Any, name: str, values: dict[str, Any], code: Code) -> Any
 
 def _built_in(kind: str, name: str) -> str:
     # A name from a run folder is only ever looked up in the catalog, never imported.
-    if name not in (catalog.ALGORITHMS if kind == "algorithm" else catalog.ADDONS):
+    if not catalog.is_built_in(name, kind):
         raise InputError(
             f"The run uses the {kind} {name!r}, which this keelrl does not have. "
             "If it is your own, pass it again; otherwise upgrade keelrl."

@@ -22,6 +22,13 @@ ALGORITHMS = {
     "q-learning": "keelrl.algorithms.q_learning:QLearning",
     "sarsa": "keelrl.algorithms.sarsa:Sarsa",
 }
+OFFLINE = {
+    "iql": "keelrl.algorithms.iql:IQL",
+    "bc": "keelrl.algorithms.bc:BC",
+    "cql": "keelrl.algorithms.cql:CQL",
+    "td3-bc": "keelrl.algorithms.td3_bc:TD3BC",
+    "dt": "keelrl.algorithms.dt:DT",
+}
 ADDONS = {
     "per": "keelrl.addons.per:PrioritizedReplay",
     "her": "keelrl.addons.her:Hindsight",
@@ -29,7 +36,7 @@ ADDONS = {
     "rnd": "keelrl.addons.rnd:RandomDistillation",
     "icm": "keelrl.addons.icm:Curiosity",
 }
-_KINDS = {"algorithm": ALGORITHMS, "add-on": ADDONS}
+_KINDS = {"algorithm": ALGORITHMS | OFFLINE, "add-on": ADDONS}
 _NEEDS = {
     "algorithm": ("gamma", "n_envs", "prepare", "experience", "init", "act", "update"),
     "add-on": ("needs_replay", "needs_python", "init", "stored", "sample", "reward", "weigh"),
@@ -42,7 +49,7 @@ def checked_choice(kind: str, choice: Any) -> Any:
         return choice
     if ":" in choice or choice.endswith(".py"):
         return absolute_reference(choice)
-    if (name := choice.lower().replace("_", "-")) in _KINDS[kind]:
+    if (name := choice.lower().replace("_", "-").replace("+", "-")) in _KINDS[kind]:
         return name
     if kind == "add-on" and "," in name:
         raise InputError(f"Give each add-on its own flag: --with {name.replace(',', ' --with ')}.")
@@ -53,8 +60,9 @@ def checked_choice(kind: str, choice: Any) -> Any:
     raise unknown_name(kind, choice, _KINDS[kind])
 
 
-def is_built_in(choice: Any) -> bool:
-    return isinstance(choice, str) and (choice in ALGORITHMS or choice in ADDONS)
+def is_built_in(choice: Any, kind: str | None = None) -> bool:
+    kinds = [_KINDS[kind]] if kind else _KINDS.values()
+    return isinstance(choice, str) and any(choice in names for names in kinds)
 
 
 def name_of(choice: Any) -> str:

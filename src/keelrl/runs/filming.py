@@ -38,7 +38,9 @@ def film(_: Link, job: tuple[Scoring, Path]) -> int:
     scoring, path = job
     _draw_off_screen()
     run = RunFolder(scoring.folder)
-    assembly = assemble(run.read_config(), scoring.code, to_train=False)
+    assembly = assemble(
+        run.read_config().acting_with(scoring.target_return), scoring.code, to_train=False
+    )
     require_same_spaces(scoring.env, assembly)
     state = read_policy(policy_file(run, scoring.seed, scoring.which), assembly.learner)
     env, kind = _drawing_env(scoring.env), path.suffix.lower()

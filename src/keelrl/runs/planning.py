@@ -24,7 +24,7 @@ from keelrl.runs.probe import require_info, require_true_metric
 from keelrl.runs.recipes import recipes
 from keelrl.runs.request import Plan, Request, function_name
 from keelrl.runs.settings import RunSettings
-from keelrl.runs.warm_start import inherited_settings, require_fit
+from keelrl.runs.warm_start import inherited_settings, require_fit, successor_of
 from keelrl.spaces.description import describe_space
 from keelrl.spaces.task import Task
 from keelrl.store.processes import available_cores
@@ -140,10 +140,17 @@ def _choose_algorithm(
     request: Request, task: Task, earlier: RunConfig | None
 ) -> tuple[Any, list[str]]:
     actions = task.actions
+    if request.code.algo in list(catalog.OFFLINE) and not (
+        earlier and successor_of(earlier) == request.code.algo
+    ):
+        raise InputError(
+            f"{request.code.algo} learns from a log: use `keelrl offline FILE`. To fine-tune its "
+            "run, use `keelrl train ENV --init RUN`, without --algo."
+        )
     if request.code.algo is not None:
         return request.code.algo, []
     if earlier and "algo" not in earlier.custom:
-        algo, reason = earlier.algo, "as in the run that it starts from"
+        algo, reason = successor_of(earlier), "to suit the run that it starts from"
     elif "recurrent" in request.settings:
         algo, reason = "ppo", "for its recurrent policy"
     elif not actions.sizes and actions.bounded:

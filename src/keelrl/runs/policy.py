@@ -42,7 +42,7 @@ class Policy:
     def __call__(self, obs: Any, mask: Any = None) -> Any:
         """The deterministic action. Memory and frames are kept until `reset`."""
         action, self._memory = self._decide([obs], [mask], self._memory, None, deterministic=True)
-        return self._task.actions.decode_each(action)[0]
+        return self._actions(action, single=True)
 
     def reset(self) -> None:
         """Forget the episode so far."""
@@ -62,7 +62,6 @@ class Policy:
             action, memory = self._decide(
                 [obs], [action_masks], state, episode_start, deterministic
             )
-            actions = self._task.actions.decode_each(action)[0]
         else:
             masks = [None] * len(rows) if action_masks is None else list(action_masks)
             if len(masks) != len(rows):
@@ -70,8 +69,16 @@ class Policy:
                     f"There are {len(rows)} observations and {len(masks)} action masks."
                 )
             action, memory = self._decide(rows, masks, state, episode_start, deterministic)
-            actions = self._task.actions.decode(action)
+        actions = self._actions(action, single=rows is None)
         return actions, jax.tree.map(np.asarray, memory) if jax.tree.leaves(memory) else None
+
+    def _member(self, obs: Any) -> Any:
+        """One observation, as a member of the observation space."""
+        return obs
+
+    def _actions(self, action: Action, *, single: bool) -> Any:
+        codec = self._task.actions
+        return codec.decode_each(action)[0] if single else codec.decode(action)
 
     def _decide(
         self,
@@ -88,7 +95,7 @@ class Policy:
         reader = ObservationReader(replace(self._task, masked=masked), count)
         try:
             for index, (row, mask) in enumerate(zip(rows, masks, strict=True)):
-                reader.write(index, row)
+                reader.write(index, self._member(row))
                 if mask is not None:
                     reader.write_mask(index, mask)
             obs = reader.read()

@@ -47,7 +47,7 @@ class Record:
 
     def close_row(self, measured: dict[str, float]) -> dict[str, float]:
         means = {name: total / count for name, (total, count) in self.sums.items() if count}
-        episodes = int(self.sums["train_return"][1])
+        episodes = int(self.sums.get("train_return", [0, 0])[1])
         self.metrics.append(
             {"step": self.step, "seconds": self.seconds, "episodes": episodes, **means, **measured}
         )

@@ -10,15 +10,22 @@ from keelrl.runs.planning import package_versions
 from keelrl.runs.request import Plan, Request
 from keelrl.runs.scoring import require_same_spaces
 from keelrl.store.run_config import RunConfig
+from keelrl.store.run_folder import RunFolder
 
 
-def plan_resume(_: Link, job: tuple[RunConfig, Request]) -> Plan:
-    stored, request = job
+def plan_resume(_: Link, job: tuple[RunFolder, RunConfig, Request]) -> Plan:
+    run, stored, request = job
     config = replace(stored, steps=request.steps or stored.steps, seeds=request.seeds)
     require_importable(config, request.code.functions)
     assembly = assemble(config, request.code)
-    require_same_spaces(request.env, assembly)
-    require_memory(assembly, request.workers)
+    if request.env.is_real:
+        require_same_spaces(request.env, assembly)
+    if config.log:
+        from keelrl.runs.offline.data import own_log  # Polars is slow to import
+
+        own_log(run, config)
+    else:
+        require_memory(assembly, request.workers)
     notes, env = [], request.env
     if env.ref:
         config = replace(config, env_ref=env.ref, env_args=env.args)

@@ -41,6 +41,7 @@ class Plan:
     config: RunConfig
     code: Code
     notes: list[str] = field(default_factory=list)  # choices made on the user's behalf
+    split: dict[str, Any] = field(default_factory=dict)  # of a log's episodes
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,3 +66,30 @@ class Scoring:
     seed: int
     which: str
     episodes: int
+    target_return: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class LogRequest:
+    file: str  # as it was typed
+    path: Path
+    columns: dict[str, Any]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recording:
+    scoring: Scoring
+    out: Path
+    noise: float
+    first: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Estimation:
+    policy: Any  # a run's path, "uniform", or a function
+    log: LogRequest
+    code: Code
+    seed: int | None
+    which: str
+    gamma: float | None
+    bandwidth: float | None

@@ -21,10 +21,12 @@ from keelrl.spaces.description import describe_space
 from keelrl.store.arrays import read_note
 from keelrl.store.run_folder import RunFolder
 
+GUESSED_SPACES = "Those were guessed from its log: run `keelrl offline` again with --env."
+
 
 def score_seed(_: Link, job: Scoring) -> dict[str, Any]:
     began, run = time.perf_counter(), RunFolder(job.folder)
-    assembly = assemble(run.read_config(), job.code, to_train=False)
+    assembly = assemble(run.read_config().acting_with(job.target_return), job.code, to_train=False)
     require_same_spaces(job.env, assembly)
     path = policy_file(run, job.seed, job.which)
     policy, note = read_policy(path, assembly.learner), read_note(path)
@@ -56,6 +58,7 @@ def require_same_spaces(env: EnvSource, assembly: Assembly) -> None:
             f"{x.observations.space} and {'masked ' * x.masked}{x.actions.space}"
             for x in (task, trained)
         ]
+        advice = GUESSED_SPACES if assembly.config.has_estimates else "Check --env."
         raise InputError(
-            f"{env.name} has the spaces {spaces[0]}, and the run has {spaces[1]}. Check --env."
+            f"{env.name} has the spaces {spaces[0]}, and the run has {spaces[1]}. {advice}"
         )

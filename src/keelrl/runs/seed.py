@@ -124,7 +124,10 @@ class Seed:
                 record.evidence["behaviour"] = describe_behaviour(final.traces, variance)
         for finding in judge.findings(final, count_was_chosen=bool(self._settings.final_episodes)):
             record.note(finding)
-        if record.eval_seconds > max(SLOW_EVALUATION_SECONDS, 2 * record.seconds / 3):
+        slow = not self._config.log and record.eval_seconds > max(
+            SLOW_EVALUATION_SECONDS, 2 * record.seconds / 3
+        )
+        if slow:
             message = "Evaluation took over twice as long as training."
             advice = "Check less often with --set evaluations=5, or train for more --steps."
             record.note(Finding("slow-evaluation", "note", message, advice))

@@ -14,6 +14,9 @@ class RunSettings:
     twin: bool = setting(True, "Train on the compiled twin of a classic-control task")
     normalize_obs: bool = setting(True, "Standardise observations by their running moments")
     normalize_rewards: bool = setting(True, "Divide rewards by the running spread of returns")
+    reward_unit: float | None = setting(
+        None, "Divide rewards by this instead; a run on a log finds it there", gt=0
+    )
     clip_rewards: bool = setting(False, "Learn from each reward's sign only; on for Atari")
     reward_weight: float = setting(
         1.0, "Weight of the reward beside icm's or rnd's bonus; 0 is curiosity alone", ge=0
@@ -47,3 +50,11 @@ class RunSettings:
         None, "Processes that step a seed's environments; none: spare cores, if slow", ge=1, le=1024
     )
     tensorboard: bool = setting(False, "Also write TensorBoard logs")
+
+
+@dataclass(frozen=True)
+class LogSettings:
+    """Those that a run on a log has too."""
+
+    selection_share: float = setting(0.1, "Of the episodes, to choose a checkpoint", ge=0, le=0.5)
+    test_share: float = setting(0.2, "Of the episodes, to score it", ge=0, le=0.7)

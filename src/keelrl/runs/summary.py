@@ -40,7 +40,7 @@ def summarize(
         Finding("seed-failed", "error", str(error), advice) for error in (failures or {}).values()
     ]
     noted = [Finding(**finding) for result in done for finding in result["findings"]]
-    return {
+    summary = {
         "run": str(run.path),
         "env": config.env,
         "algo": config.algo,
@@ -57,6 +57,27 @@ def summarize(
         **dict.fromkeys(("verdict", "random_return", "variance", "caution", "report")),
         "findings": [dataclasses.asdict(x) for x in dict.fromkeys([*failed, *findings, *noted])],
     }
+    return summary | _of_log(config, summary)
+
+
+def _of_log(config: RunConfig, summary: dict[str, Any]) -> dict[str, Any]:
+    """An estimate is never given as a return."""
+    if not (log := config.log):
+        return {}
+    facts = {
+        "file": log.file,
+        "rows": log.rows,
+        "episodes": log.episodes,
+        "return": log.mean_return,
+    }
+    added: dict[str, Any] = {"log": facts, "estimate": None, "appraisal": None}
+    if not log.scored_in_env:
+        unknown = dict.fromkeys(("return", "episodes", "selection_return"))
+        added["seeds"] = [
+            seed | unknown | {"estimate": seed["return"]} for seed in summary["seeds"]
+        ]
+        added |= {"env": None, "return": describe_scores([]), "estimate": summary["return"]}
+    return added
 
 
 def policy_file(run: RunFolder, seed: int | None = None, which: str = "best") -> Path:

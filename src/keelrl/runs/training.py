@@ -18,6 +18,7 @@ from keelrl.envs.methods import Methods
 from keelrl.errors import KeelError
 from keelrl.loops.agent import PolicyState
 from keelrl.loops.host import HostLoop
+from keelrl.loops.interface import Loop
 from keelrl.runs.assembly import Assembly, assemble
 from keelrl.runs.checkpoints import (
     Checkpoint,
@@ -68,8 +69,7 @@ class Training:
         self._clock = self._saved_at = self._told_at = time.perf_counter()
         self._run, self._cadence = RunFolder(job.folder), assembly.learner.cadence
         self._methods = Methods(job.env)
-        self._loop = open_loop(job.env, assembly, seeds, self._heartbeat, self._methods)
-        self._judge = Judge(assembly, job.eval_env or job.env, self._heartbeat)
+        self._loop, self._judge = self._open(job, seeds)
         self._shares_env = job.env.instance is not None and job.eval_env is None
         self._total = self._cadence.cycles(assembly.config.steps)
         checks = assembly.settings.evaluations
@@ -106,6 +106,16 @@ class Training:
         self._judge.close()
         self._loop.close()
         self._methods.close()
+
+    def _open(self, job: Assignment, seeds: list[int]) -> tuple[Loop, Judge]:
+        assembly, run = self._assembly, self._run
+        if assembly.config.log:
+            from keelrl.runs.offline import hosting  # Polars is slow to import
+
+            judge = hosting.open_offline_judge(run, assembly, job.env, self._heartbeat)
+            return hosting.open_offline_loop(run, assembly, seeds), judge
+        loop = open_loop(job.env, assembly, seeds, self._heartbeat, self._methods)
+        return loop, Judge(assembly, job.eval_env or job.env, self._heartbeat)
 
     def _begin(self) -> int:
         loop, learner, run = self._loop, self._assembly.learner, self._run

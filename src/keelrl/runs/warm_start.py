@@ -3,7 +3,9 @@
 from typing import Any
 
 from keelrl.errors import InputError
+from keelrl.runs import catalog
 from keelrl.runs.assembly import Assembly
+from keelrl.runs.scoring import GUESSED_SPACES
 from keelrl.runs.summary import policy_file
 from keelrl.runs.trees import blank_policy, shaped_like
 from keelrl.store.arrays import read_arrays
@@ -15,16 +17,35 @@ _SHAPING = (
     *("hidden", "activation", "layer_norm", "dueling", "noisy", "recurrent", "memory"),
     *("normalize_obs", "ignore_obs", "frame_stack", "image_layout", "image_size", "grayscale"),
 )
+_SHAPING_CRITICS = ("critics", "gate", "gate_hidden", "gamma", "reward_unit")
 
 
 def inherited_settings(earlier: RunConfig) -> dict[str, Any]:
-    return {name: earlier.settings[name] for name in _SHAPING if name in earlier.settings}
+    keeps_critics = earlier.algo in catalog.OFFLINE and successor_of(earlier) == earlier.algo
+    names = _SHAPING + _SHAPING_CRITICS * keeps_critics
+    return {name: earlier.settings[name] for name in names if name in earlier.settings}
+
+
+def successor_of(earlier: RunConfig) -> str:
+    """The algorithm that goes on from a run's policy."""
+    if earlier.algo not in catalog.OFFLINE or "algo" in earlier.custom:
+        return earlier.algo
+    algorithm = catalog.instance_of("algorithm", earlier.algo)
+    if not (algo := getattr(algorithm, "fine_tuned_by", earlier.algo)):
+        raise InputError(f"A {earlier.algo} policy cannot be fine-tuned. Start from iql or bc.")
+    return algo
 
 
 def require_fit(earlier: RunFolder, assembly: Assembly) -> None:
-    algo = earlier.read_config().algo
-    if algo != assembly.config.algo:
-        raise InputError(f"{earlier.path} holds a {algo} policy. Use --algo {algo} with --init.")
+    config = earlier.read_config()
+    if (algo := successor_of(config)) != assembly.config.algo:
+        raise InputError(
+            f"{earlier.path} holds a {config.algo} policy. Use --algo {algo} with --init."
+        )
+    if config.has_estimates and config.action_space != assembly.config.action_space:
+        raise InputError(
+            f"{earlier.path} has other actions than {assembly.config.env}. {GUESSED_SPACES}"
+        )
     arrays, _ = read_arrays(policy_file(earlier))
     try:
         shaped_like(blank_policy(assembly.learner), arrays)

@@ -21,11 +21,13 @@ OPTIONS = (
     "workers",
     "out",
 )
-TABLES = ("settings", "env_args")
+TABLES = ("settings", "env_args", "columns")
+ONLINE_KEYS = (*OPTIONS, "settings", "env_args")
+OFFLINE_KEYS = ("file", "env", "algo", "steps", "seeds", "seed", "workers", "out", *TABLES)
 
 
-def read_config_file(path: Path) -> dict[str, Any]:
-    """The file's options, under the names of `keelrl.train`'s arguments."""
+def read_config_file(path: Path, keys: tuple[str, ...] = ONLINE_KEYS) -> dict[str, Any]:
+    """The file's options, under the names of `keelrl.train`'s or `keelrl.offline`'s arguments."""
     try:
         options = tomllib.loads(read_text(path, "a configuration", MAX_MEGABYTES))
     except tomllib.TOMLDecodeError as error:
@@ -33,9 +35,9 @@ def read_config_file(path: Path) -> dict[str, Any]:
     for name, value in options.items():
         if name in TABLES and not isinstance(value, dict):
             raise InputError(f"In {path}, {name} must be a table: put [{name}] above its lines.")
-        if name not in OPTIONS + TABLES:
-            hint = f"A setting goes under [settings]; the options are {', '.join(OPTIONS)}."
-            raise unknown_name(f"option in {path}:", name, OPTIONS + TABLES, hint)
+        if name not in keys:
+            hint = f"A setting goes under [settings]; the options are {', '.join(keys)}."
+            raise unknown_name(f"option in {path}:", name, keys, hint)
     return options
 
 

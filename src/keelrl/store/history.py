@@ -83,7 +83,17 @@ class Failure(_Stored):
     not_finite: list[str] | None  # the signals; empty if it was the environment's own numbers
 
 
+class Appraisal(_Stored):
+    """What `keelrl estimate` says of an offline run's best policy."""
+
+    verdict: str
+    findings: list[Finding]
+
+
 class Probe(_Stored):
+    cloning: list[float] = []  # a clone of the log's scores
+    unsupported: dict[int, float] = {}  # by seed
+    appraisal: Appraisal | None = None
     returns: list[float] = []
     lengths: list[int] = []
     true_metric: MetricRecord | None = None

@@ -73,6 +73,10 @@ class RunFolder:
     def initial_policy(self) -> Path:
         return self.path / "initial.safetensors"
 
+    @property
+    def split(self) -> Path:
+        return self.path / "split.safetensors"
+
     def seed(self, seed: int) -> SeedFolder:
         return SeedFolder(self.path / f"seed-{seed}")
 

@@ -2,6 +2,7 @@
 
 import ast
 import json
+import math
 import re
 from decimal import Decimal
 from typing import Any
@@ -49,3 +50,13 @@ def split_pairs(flag: str, pairs: list[str]) -> dict[str, str]:
         if not equals or not key.strip():
             raise InputError(f"{flag} takes KEY=VALUE, not {key + equals + value!r}.")
     return {key.strip(): value.strip() for key, _, value in split}
+
+
+def require_number(name: str, value: Any, least: float, most: float) -> float:
+    try:
+        number = math.nan if isinstance(value, str | bytes) else float(value)
+    except (TypeError, ValueError, OverflowError):
+        number = math.nan
+    if not least <= number <= most:
+        raise InputError(f"{name} must be a number from {least:g} to {most:g}, not {value!r:.60}.")
+    return number

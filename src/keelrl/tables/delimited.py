@@ -7,7 +7,8 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from keelrl.errors import InputError
-from keelrl.tables.table import Table, column_name
+from keelrl.tables.table import Table
+from keelrl.wording import column_name
 
 DELIMITERS = (",", ";", "\t", "|", " ")
 TITLE_LINES = 50
@@ -15,7 +16,7 @@ TITLE_LINES = 50
 
 def read_delimited(path: Path, text: str, expected: Collection[str]) -> Table:
     lines = text.split("\n")
-    start, delimiter = _find_header(lines[:TITLE_LINES], expected)
+    start, delimiter = find_header(lines[:TITLE_LINES], expected)
     records = _records(path, "\n".join(lines[start:]), delimiter, start)
     _, header = next(records, (0, []))
     columns = [column_name(cell) for cell in header]
@@ -33,7 +34,9 @@ def read_delimited(path: Path, text: str, expected: Collection[str]) -> Table:
     return Table(path, columns, rows, places, delimiter)
 
 
-def _find_header(lines: list[str], expected: Collection[str]) -> tuple[int, str]:
+def find_header(lines: list[str], expected: Collection[str]) -> tuple[int, str]:
+    """Its index, and its delimiter."""
+
     def fit(candidate: tuple[int, str]) -> tuple[int, bool, int]:
         index, delimiter = candidate
         names = [column_name(cell) for cell in lines[index][:10_000].split(delimiter)]

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from keelrl.errors import InputError
-from keelrl.tables.table import Table, column_name
+from keelrl.tables.table import Table
+from keelrl.wording import column_name
 
 
 def read_json_table(path: Path, text: str, expected: Collection[str]) -> Table:

@@ -9,7 +9,7 @@ from keelrl.tables.table import Table
 
 LARGEST = 1e100
 _FLAGS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
-_MISSING = ("", "nan", "na", "n/a", "#n/a", "null", "none", "-")
+MISSING = ("", "nan", "na", "n/a", "#n/a", "null", "none", "-")
 _SPACES = re.compile(r"(?<=\d)[ '’](?=\d{3}(?!\d))")
 _FORMS = {
     point: re.compile(
@@ -55,6 +55,10 @@ def read_numbers(
     return [own["," if table.delimiter == ";" else "."] for own in readings]
 
 
+def is_number(cell: Any) -> bool:
+    return bool(_readings(cell))
+
+
 def _readings(cell: Any) -> dict[str, float]:
     """For each decimal mark under which the cell is a number: that number."""
     if isinstance(cell, int | float):
@@ -86,6 +90,6 @@ def _share_readings(cell: Any) -> dict[str, float]:
 
 def _why_no_number(column: str, cell: Any) -> str:
     is_nan = isinstance(cell, float) and math.isnan(cell)
-    if cell is None or is_nan or str(cell).strip().lower() in _MISSING:
+    if cell is None or is_nan or str(cell).strip().lower() in MISSING:
         return f"{column} has no value. Fill it in, or delete the row."
     return f"{column} is {cell!r:.60}, which is no finite number. Write it like -12.5."

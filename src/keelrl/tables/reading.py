@@ -27,11 +27,14 @@ def without_fences(text: str) -> str:
     return re.sub(r"(?m)^```\w*$", "", text)
 
 
+def looks_like_json(path: Path, text: str) -> bool:
+    by_name = path.suffix.lower() in (".json", ".jsonl") and text.strip()
+    return bool(by_name or re.match(r'\s*(\{\s*["}]|\[\s*[{\[\]\d"-])', text))
+
+
 def parse_table(path: Path, text: str, expected: Collection[str]) -> Table:
-    is_json = re.match(r'\s*(\{\s*["}]|\[\s*[{\[\]\d"-])', text) or (
-        text.strip() and path.suffix.lower() in (".json", ".jsonl")
-    )
-    table = (read_json_table if is_json else read_delimited)(path, text, expected)
+    read = read_json_table if looks_like_json(path, text) else read_delimited
+    table = read(path, text, expected)
     if not table.rows:
         raise InputError(f"{path} has no rows. It needs a header, and then the rows under it.")
     return table

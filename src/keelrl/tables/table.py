@@ -1,23 +1,11 @@
 """A table's cells, each with the place that it came from."""
 
-import re
-import unicodedata
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from keelrl.errors import InputError, nearest
-
-
-def label_key(text: str) -> str:
-    """What two spellings of one name have in common."""
-    return unicodedata.normalize("NFKC", text).casefold().rstrip(".")
-
-
-def column_name(text: object) -> str:
-    """ "Mean Return" and "mean_return" are the same column."""
-    return re.sub(r"[\W_]+", "_", label_key(str(text))).strip("_")
 
 
 @dataclass(frozen=True)

@@ -9,12 +9,11 @@ from typing import Any
 from keelrl.store.text import read_text
 from keelrl.tables.delimited import TITLE_LINES
 from keelrl.tables.reading import parse_table, require_text_format, without_fences
-from keelrl.tables.table import column_name
 from keelrl.tabular.grids import GridSettings, read_grid
 from keelrl.tabular.mappings import read_mapping, starting_from
 from keelrl.tabular.model import Model
 from keelrl.tabular.model_tables import COLUMNS, MAX_MEGABYTES, read_model_table
-from keelrl.wording import listed
+from keelrl.wording import column_name, listed
 
 _COLUMN = re.compile(r"(?i)state|action|reward")
 

@@ -7,8 +7,8 @@ from typing import Any
 from unicodedata import normalize
 
 from keelrl.store.files import FORMULA_SIGNS
-from keelrl.tables.table import label_key
 from keelrl.tabular.model import Name
+from keelrl.wording import label_key
 
 _WHOLE = re.compile(r"(-?\d{1,15})(\.0)?")
 

@@ -1,0 +1,129 @@
+"""The Decision Transformer."""
+
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from keelrl.algorithms import logged, on_policy
+from keelrl.algorithms.common import example_input, shared
+from keelrl.algorithms.interface import Context, Decision, Update
+from keelrl.algorithms.optimizer import Model
+from keelrl.errors import InputError
+from keelrl.experience.steps import Batch, Windows
+from keelrl.maths import losses
+from keelrl.networks.critics import Scorer
+from keelrl.networks.encoder import action_vector
+from keelrl.networks.policies import SequenceActor
+from keelrl.spaces.observations import Observation
+from keelrl.spaces.task import Task
+from keelrl.store.settings import setting
+
+
+class History(NamedTuple):
+    tokens: Array  # [environment, context, feature]; the newest is last
+    time: Array
+    earned: Array  # by the reward model
+
+
+@dataclass(frozen=True)
+class DT:
+    """Decision Transformer: does what the log did in episodes of the return that you ask for."""
+
+    default_steps: ClassVar[int] = 10_000
+    fine_tuned_by: ClassVar[None] = None
+    n_envs: ClassVar[int] = 1
+
+    target_return: float | None = setting(None, "The return asked for; none is near the log's best")
+    lr: float = shared("lr", 2e-3)
+    anneal_lr: bool = shared("anneal_lr", True)
+    gamma: float = shared("gamma", 0.99)
+    context: int = setting(4, "The latest steps that it sees", ge=1, le=256)
+    width: int = setting(64, "The transformer's width", ge=1, le=4096)
+    layers: int = setting(1, "Its blocks", ge=1, le=64)
+    heads: int = setting(2, "Its attention heads", ge=1, le=64)
+    batch_size: int = shared("batch_size", 64)
+    return_scale: float | None = setting(None, "A typical return; none is from the log", gt=0)
+    horizon: int | None = setting(None, "The longest episode; none is from the log", ge=1)
+
+    def for_log(self, returns: np.ndarray, lengths: np.ndarray) -> Self:
+        asked = self.target_return
+        return replace(
+            self,
+            target_return=float(np.quantile(returns, 0.95)) if asked is None else asked,
+            return_scale=self.return_scale or float(np.abs(returns).max() / 4) or 1.0,
+            horizon=self.horizon or int(lengths.max()),
+        )
+
+    def prepare(self, task: Task) -> Self:
+        if self.width % self.heads:
+            raise InputError(f"width must be a multiple of heads, which is {self.heads}.")
+        return self
+
+    def experience(self) -> Windows:
+        return Windows(length=self.context, batch_size=self.batch_size)
+
+    def actor(self, task: Task) -> Any:
+        return SequenceActor(task, self.width, self.layers, self.heads)
+
+    def reward_model(self, task: Task) -> Any:
+        """A policy is not told its rewards, so this counts down the return that is still due."""
+        return Scorer(task, (64, 64), "relu")
+
+    def tokens(self, obs: Observation, to_go: Array, time: Array) -> Array:
+        """`to_go` is in the log's units."""
+        more = jnp.stack([to_go / self.return_scale, jnp.minimum(time / self.horizon, 1.0)], -1)
+        return jnp.concatenate([obs.features, more], -1)
+
+    def blank_carry(self, task: Task, count: int) -> History:
+        shape = count, self.context, task.observations.n_features + 2
+        return History(jnp.zeros(shape), jnp.zeros(count), jnp.zeros(count))
+
+    def init(self, context: Context) -> on_policy.State:
+        task, keys = context.task, jax.random.split(context.key)
+        tokens = self.blank_carry(task, 1).tokens
+        action = action_vector(task.actions, task.actions.blank(1))
+        weights = {
+            "actor": self.actor(task).init(keys[0], tokens, tokens[..., 0] == 0, None),
+            "reward": self.reward_model(task).init(keys[1], example_input(task), action),
+            "reward_unit": jnp.ones(()),
+        }
+        return on_policy.State(*Model.of(weights))
+
+    def act(self, policy: Any, obs: Observation, carry: History, context: Context) -> Decision:
+        task = context.task
+        newest = self.tokens(obs, self.target_return - carry.earned, carry.time)
+        tokens = jnp.concatenate([carry.tokens[:, 1:], newest[:, None]], 1)
+        present = np.arange(self.context, dtype=np.float32)[::-1] <= carry.time[:, None]
+        mask = None if obs.mask is None else obs.mask[:, None]
+        every = self.actor(task).apply(policy["actor"], tokens, present, mask)
+        action = on_policy.chosen(jax.tree.map(lambda x: x[:, -1], every), context)
+        taken = action_vector(task.actions, action)
+        reward = self.reward_model(task).apply(policy["reward"], obs, taken) * policy["reward_unit"]
+        return Decision(action, History(tokens, carry.time + 1, carry.earned + reward))
+
+    def update(self, state: on_policy.State, batch: Batch, context: Context) -> Update:
+        task, present = context.task, batch.weight > 0
+        tokens = self.tokens(batch.obs, batch.extras["to_go"], batch.extras["time"])
+        taken = action_vector(task.actions, batch.action)
+
+        def loss(weights: Any) -> tuple[Array, Any]:
+            pi = self.actor(task).apply(weights["actor"], tokens, present, None)
+            surprise = -pi.log_prob(batch.action)
+            reward = self.reward_model(task).apply(weights["reward"], batch.obs, taken)
+            each = surprise + losses.squared(reward - batch.reward)
+            return losses.weighted_mean(each, batch.weight), (pi, surprise)
+
+        gradient, (pi, surprise) = jax.grad(loss, has_aux=True)(state.policy)
+        (weights, adam), norm = logged.stepped(self, Model(*state), gradient, context)
+        newest = jax.tree.map(lambda x: x[:, -1], (pi.mode(), batch.action))
+        signals = {
+            "cloning_loss": surprise[:, -1].mean(),
+            "departure": logged.departure(*newest),
+            "gradient_norm": norm,
+        }
+        weights = weights | {"reward_unit": jnp.float32(context.reward_scale)}
+        return Update(on_policy.State(weights, adam), surprise, signals)

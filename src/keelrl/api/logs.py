@@ -1,0 +1,96 @@
+"""`keelrl.audit`, `keelrl.record` and `keelrl.estimate`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from keelrl.api import arguments
+from keelrl.api.arguments import PathLike
+from keelrl.errors import InputError
+from keelrl.runs.crew import Crew
+from keelrl.runs.request import Estimation, Recording, Scoring
+from keelrl.runs.summary import choose_seed, policy_file
+from keelrl.store.run_folder import RunFolder
+from keelrl.store.values import require_count, require_number
+
+MOST_EPISODES, MOST_FIRST = 1_000_000, 100_000_000
+SUFFIXES = (".csv", ".tsv", ".parquet", ".jsonl", ".npz")
+
+
+def audit(
+    file: PathLike, *, columns: Mapping[str, Any] | None = None, gamma: float = 0.99
+) -> dict[str, Any]:
+    """Say how a log of decisions was read, and whether it is fit to learn from."""
+    from keelrl.logs.audit import audit_log
+    from keelrl.logs.reading import read_log
+
+    wanted, gamma = arguments.as_log(file, columns), require_number("gamma", gamma, 0, 1)
+    return audit_log(read_log(wanted.path, wanted.columns), gamma)
+
+
+def record(
+    run: PathLike,
+    *,
+    out: PathLike,
+    episodes: int | str = 100,
+    noise: float = 0.0,
+    first: int = 0,
+    seed: int | None = None,
+    which: str = "best",
+    env: Any = None,
+    env_args: Mapping[str, Any] | None = None,
+    algo: Any = None,
+    network: Any = None,
+) -> dict[str, Any]:
+    """Play a run's policy in its environment, and write the decisions as a log."""
+    folder = RunFolder(arguments.as_path("run", run))
+    config = folder.read_config()
+    policy_file(folder, seed, which)
+    target = arguments.as_output("out", out, *SUFFIXES)
+    if target.exists():
+        raise InputError(f"{target} exists, and a log is never overwritten. Choose another --out.")
+    source = arguments.stored_source(config, env, env_args)
+    scoring = Scoring(
+        folder=folder.path,
+        code=arguments.as_code(algo, None, network),
+        env=source,
+        seed=choose_seed(folder, seed),
+        which=which,
+        episodes=require_count("episodes", episodes, 1, MOST_EPISODES),
+    )
+    amount, first = (
+        require_number("noise", noise, 0, 1000),
+        require_count("first", first, 0, MOST_FIRST),
+    )
+    job = Recording(scoring=scoring, out=target, noise=amount, first=first)
+    with Crew(arguments.crew_size(None, 1, 1, source)) as crew:
+        return {"run": str(folder.path), **crew.call("keelrl.runs.offline.recording:record", job)}
+
+
+def estimate(
+    run: Any,
+    file: PathLike,
+    *,
+    columns: Mapping[str, Any] | None = None,
+    gamma: float | None = None,
+    bandwidth: float | None = None,
+    seed: int | None = None,
+    which: str = "best",
+    algo: Any = None,
+    network: Any = None,
+) -> dict[str, Any]:
+    """A policy's value from a log alone. `run` may also be "uniform", or a function."""
+    policy = run if callable(run) or run == "uniform" else arguments.as_path("run", run)
+    if policy is not run or not (callable(run) or isinstance(run, str)):
+        policy_file(RunFolder(policy), seed, which)
+    job = Estimation(
+        policy=policy,
+        log=arguments.as_log(file, columns),
+        code=arguments.as_code(algo, None, network),
+        seed=seed,
+        which=which,
+        gamma=None if gamma is None else require_number("gamma", gamma, 0, 1),
+        bandwidth=None if bandwidth is None else require_number("bandwidth", bandwidth, 1e-3, 10),
+    )
+    with Crew(0 if callable(run) else 1) as crew:  # a function may hold what cannot be sent
+        answer = crew.call("keelrl.runs.offline.estimating:estimate", job)
+    return {"policy": getattr(run, "__name__", str(policy)), "file": job.log.file, **answer}

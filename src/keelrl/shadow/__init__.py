@@ -1,0 +1,1 @@
+"""Trying a policy beside a live system."""
