@@ -75,6 +75,7 @@ class DT:
 
     def tokens(self, obs: Observation, to_go: Array, time: Array) -> Array:
         """`to_go` is in the log's units."""
+        assert self.return_scale is not None and self.horizon
         more = jnp.stack([to_go / self.return_scale, jnp.minimum(time / self.horizon, 1.0)], -1)
         return jnp.concatenate([obs.features, more], -1)
 
@@ -95,6 +96,7 @@ class DT:
 
     def act(self, policy: Any, obs: Observation, carry: History, context: Context) -> Decision:
         task = context.task
+        assert self.target_return is not None
         newest = self.tokens(obs, self.target_return - carry.earned, carry.time)
         tokens = jnp.concatenate([carry.tokens[:, 1:], newest[:, None]], 1)
         present = np.arange(self.context, dtype=np.float32)[::-1] <= carry.time[:, None]

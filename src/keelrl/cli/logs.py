@@ -30,7 +30,7 @@ def with_column_flags(command: Callable[..., None]) -> Callable[..., None]:
         )
         option = Option(f"--{name.replace('_', '-')}", metavar=metavar, help=f"{field['doc']}.")
         kind = bool if is_switch else list[str] | None if field["default"] == () else str | None
-        default, hint = False if is_switch else None, Annotated[kind, option]  # type: ignore[valid-type]
+        default, hint = False if is_switch else None, Annotated[kind, option]
         flags.append(
             inspect.Parameter(
                 name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=hint

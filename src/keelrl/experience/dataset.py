@@ -12,13 +12,13 @@ from keelrl.spaces.observations import Observation
 
 
 class Dataset(NamedTuple):
-    obs: Array  # encoded: each decision's own, and then successors that are no decision's
-    next_row: Array
+    obs: Any  # encoded: each decision's own, and then successors that are no decision's
+    next_row: Any
     action: Action
-    reward: Array
-    terminated: Array
-    rows: Array  # the decisions that may be drawn
-    weight: Array | None = None
+    reward: Any
+    terminated: Any
+    rows: Any  # the decisions that may be drawn
+    weight: Any = None
     extras: Any = None  # arrays by decision; windows need "time" among them
 
     def draw(self, request: Transitions | Windows, key: Array, gamma: Any) -> Batch:

@@ -172,6 +172,12 @@ def _concatenate(
     return graph.node("Concat", parts, shape, dtype, axis=params["dimension"] + 1)
 
 
+def _stack(graph: Graph, _: str, values: list[Any], params: Any, shape: Any, dtype: Any) -> Tensor:
+    axis = params["axis"]
+    parts = [graph.reshape(graph.batched(x), (*shape[:axis], 1, *shape[axis + 1 :])) for x in values]
+    return graph.node("Concat", parts, shape, dtype, axis=axis + 1)
+
+
 def _dot(graph: Graph, _: str, values: list[Value], params: Any, shape: Any, dtype: Any) -> Tensor:
     summed, shared = params["dimension_numbers"]
     x, y = values
@@ -227,6 +233,7 @@ _RULES: dict[str, Callable[..., Tensor]] = {
     "dot_general": _dot,
     "gather": _rows,
     "select_n": _select,
+    "stack": _stack,
     "clamp": _composed(lambda op, low, x, high: op("Min", op("Max", x, low), high)),
     "erfc": _composed(lambda op, x: op("Sub", 1, op("Erf", x))),
     "expm1": _composed(lambda op, x, **_: op("Sub", op("Exp", x), 1)),

@@ -35,16 +35,11 @@ class Evidence:
 
 def appraise(log: Log, evidence: Evidence, gamma: float) -> dict[str, Any]:
     weight = estimators.weights(log, evidence.ratio)
-    robust = estimators.doubly_robust(log, weight, gamma, q=evidence.q, value=evidence.value)
-    estimates = {
-        "fqe": _fitted(evidence.fitted),
-        "is": _estimate(estimators.importance_sampling(log, weight, gamma)),
-        "wis": _estimate(estimators.weighted_importance_sampling(log, weight, gamma)),
-        "dr": _estimate(robust),
-    }
+    each = by_episode(log, weight, gamma, q=evidence.q, value=evidence.value)
+    estimates = {"fqe": _fitted(evidence.fitted)} | {name: _estimate(x) for name, x in each.items()}
     effective, weights = estimators.overlap(log, weight, gamma)
     doubts = _poor_overlap(effective, weights, evidence.unsupported) or _disagreement(estimates)
-    gain = _estimate(robust - log.returns(gamma))
+    gain = _estimate(each["dr"] - log.returns(gamma))
     answer = "cannot tell" if doubts else _direction(gain["ci95"])
     return {
         "answer": answer,
@@ -57,6 +52,14 @@ def appraise(log: Log, evidence: Evidence, gamma: float) -> dict[str, Any]:
         "episodes": len(log.ids),
         "gamma": gamma,
         "findings": [asdict(finding) for finding in doubts],
+    }
+
+
+def by_episode(log: Log, weight: np.ndarray, gamma: float, **model: np.ndarray) -> dict[str, Any]:
+    return {
+        "is": estimators.importance_sampling(log, weight, gamma),
+        "wis": estimators.weighted_importance_sampling(log, weight, gamma),
+        "dr": estimators.doubly_robust(log, weight, gamma, **model),
     }
 
 

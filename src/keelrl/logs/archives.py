@@ -110,7 +110,7 @@ def _as_table(path: Path, arrays: Mapping[str, np.ndarray]) -> pl.DataFrame:
     for name in arrays.keys() - fitting.keys():
         if name.startswith(("obs", "action", "next_obs", "done", *_ENDINGS)):
             fitting |= _with_last_observations(path, name, arrays[name], fitting, count)
-    columns = {}
+    columns: dict[str, np.ndarray] = {}
     for name, values in fitting.items():
         flat = values.reshape(count, values.size // max(count, 1))
         if flat.shape[1] > MOST_COLUMNS:

@@ -50,7 +50,7 @@ def estimate(_: Link, job: Estimation) -> dict[str, Any]:
         log = read_log(job.log.path, job.log.columns)
         target = function_target(job.policy, log) if callable(job.policy) else uniform_target(log)
         judged, notes = Judged(log, np.ones(len(log.ids), bool), GAMMA), []
-    given = {"gamma": job.gamma, "bandwidth": job.bandwidth}
+    given: dict[str, Any] = {"gamma": job.gamma, "bandwidth": job.bandwidth}
     judged = replace(judged, **{name: x for name, x in given.items() if x is not None})
     answer = appraisal_of(
         judged, target, models.clone_of(judged.log, models.task_for(judged.log.schema), _go_on)
@@ -131,7 +131,7 @@ def _cross_fitted(judged: Judged, target: Target) -> tuple[np.ndarray, np.ndarra
 def _for_run(job: Estimation, run: RunFolder) -> tuple[Judged, Target, list[str]]:
     config = run.read_config()
     assembly = assemble(config, job.code, to_train=False)
-    earlier = config.log and config.log.columns
+    earlier = config.log.columns if config.log else None
     log = read_log(job.log.path, job.log.columns, schema_of(config, assembly.task), earlier)
     scored, notes = np.ones(len(log.ids), bool), []
     if config.log and (parts := parts_in(run.split, log)) is not None:

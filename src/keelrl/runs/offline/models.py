@@ -109,9 +109,8 @@ class Valuer:
         self._task = task_for(replace(log.schema, features=[*log.schema.features, Field("time")]))
         lowest, highest = (bound / self._unit for bound in data.value_bounds(log, gamma))
         hidden = right_size(self._task)
-        self._agent = Agent(
-            self._task, FittedQ(gamma=gamma, hidden=hidden, lowest=lowest, highest=highest)
-        )  # type: ignore[arg-type]
+        algorithm: Any = FittedQ(gamma=gamma, hidden=hidden, lowest=lowest, highest=highest)
+        self._agent = Agent(self._task, algorithm)
         rows = np.flatnonzero(log.has_outcome | ends).astype(np.int32)
         self._data = Dataset(self._obs, log.next_row, log.action, log.reward, ends, rows)
 
