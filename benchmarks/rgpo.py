@@ -1,4 +1,4 @@
-"""RGPO against PPO and its three ablations: `python -m benchmarks.rgpo`, in about half an hour.
+"""RGPO against PPO and its three ablations: `python -m benchmarks.rgpo`, in about twenty minutes.
 
 All else is equal: PPO's general defaults, the ten seeds, and the evaluation episodes. Runs are
 kept under build/rgpo, and one that is there already is only finished.
