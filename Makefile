@@ -15,13 +15,13 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/installed-bench .venv-peers/installed .venv-robotics/installed
+bench: .venv/installed-bench .venv-peers/installed .venv-robotics/installed .venv-d3rlpy/installed
 	$(BIN)/python -m benchmarks.run
 
 bench-quick: .venv/installed-bench .venv-peers/installed
 	$(BIN)/python -m benchmarks.run --quick
 
-.venv/pyvenv.cfg .venv-peers/pyvenv.cfg .venv-robotics/pyvenv.cfg:
+.venv/pyvenv.cfg .venv-peers/pyvenv.cfg .venv-robotics/pyvenv.cfg .venv-d3rlpy/pyvenv.cfg:
 	$(PYTHON) -m venv $(@D)
 
 .venv/installed: pyproject.toml constraints.txt | .venv/pyvenv.cfg
@@ -40,4 +40,9 @@ bench-quick: .venv/installed-bench .venv-peers/installed
 .venv-robotics/installed: pyproject.toml constraints.txt | .venv-robotics/pyvenv.cfg
 	grep -v '^mujoco' constraints.txt > $(@D)/constraints.txt
 	.venv-robotics/bin/pip install -q -c $(@D)/constraints.txt -e . gymnasium-robotics==1.4.2 mujoco==3.3.7
+	touch $@
+
+# d3rlpy pins an older Gymnasium.
+.venv-d3rlpy/installed: | .venv-d3rlpy/pyvenv.cfg
+	.venv-d3rlpy/bin/pip install -q torch==2.13.0 d3rlpy==2.8.1 polars
 	touch $@

@@ -16,10 +16,13 @@ from benchmarks import (
     time_to_score,
 )
 from benchmarks.launch import ROOT
+from benchmarks.offline import estimates, peer, reading
+from benchmarks.offline import scores as offline_scores
 from benchmarks.tables import all_tables
 
 RESULTS = ROOT / "build" / "benchmarks.json"
 SUITES = time_to_score, equal_settings, scores, goals, planning, footprint, interruptions, atari
+SUITES += offline_scores, peer, estimates, reading
 QUICK = [
     *(
         f"race/{task}/{side}"

@@ -44,7 +44,7 @@ def test_the_conservative_gap_and_td3_bc_s_cost():
     assert gap == pytest.approx(np.log(4))
     batch = batch_of(task_of(spaces.Box(-1, 1, (1,))), (2,))
     batch.action.continuous[:] = [[0.5], [0.0]]
-    cost = TD3BC().actor_cost(jnp.zeros((2, 1)), jnp.array([-1.0, 3.0]), batch)
+    cost = TD3BC(alpha=2.5).actor_cost(jnp.zeros((2, 1)), jnp.array([-1.0, 3.0]), batch)
     assert cost == pytest.approx([1.25 + 0.25, -3.75])  # λ = 2.5 / 2
 
 
@@ -185,7 +185,7 @@ def test_the_doctor_names_what_goes_wrong_on_a_narrow_log():
     run = offline("narrow.csv", "td3-bc", 2000, settings, columns={"actions": "-1:1"})
     assert {"too-little-data", "q-inflated", "outside-support", "poor-overlap"} <= set(codes(run))
     assert run.verdict.startswith("Cannot tell") and keelrl.doctor(run)["findings"] == run.findings
-    assert "--set alpha=2.5" in run.findings[codes(run).index("q-inflated")]["advice"]
+    assert "--set alpha=10" in run.findings[codes(run).index("q-inflated")]["advice"]
 
 
 @pytest.mark.parametrize(

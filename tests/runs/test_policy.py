@@ -97,6 +97,7 @@ def test_stored_runs_of_every_format_still_act_and_resume(fixture):
     keelrl.resume(
         run,
         steps=256,
+        file=next(Path(run).glob("log.*"), None),
         workers=0,
         callbacks=[lambda e: e.kind == "metrics" and steps.append(e.step)],
     )

@@ -50,10 +50,11 @@ class DT:
     horizon: int | None = setting(None, "The longest episode; none is from the log", ge=1)
 
     def for_log(self, returns: np.ndarray, lengths: np.ndarray) -> Self:
-        asked = self.target_return
+        # By decision, not by episode: good episodes may be few and long.
+        asked, good = self.target_return, np.quantile(np.repeat(returns, lengths), 0.95)
         return replace(
             self,
-            target_return=float(np.quantile(returns, 0.95)) if asked is None else asked,
+            target_return=float(good) if asked is None else asked,
             return_scale=self.return_scale or float(np.abs(returns).max() / 4) or 1.0,
             horizon=self.horizon or int(lengths.max()),
         )

@@ -174,7 +174,9 @@ def _concatenate(
 
 def _stack(graph: Graph, _: str, values: list[Any], params: Any, shape: Any, dtype: Any) -> Tensor:
     axis = params["axis"]
-    parts = [graph.reshape(graph.batched(x), (*shape[:axis], 1, *shape[axis + 1 :])) for x in values]
+    parts = [
+        graph.reshape(graph.batched(x), (*shape[:axis], 1, *shape[axis + 1 :])) for x in values
+    ]
     return graph.node("Concat", parts, shape, dtype, axis=axis + 1)
 
 

@@ -1,0 +1,79 @@
+"""From a CSV file to a trial, on a made-up subscription business. docs/from-a-log.md explains it.
+
+python examples/retention.py
+"""
+
+import csv
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+import keelrl
+
+OFFERS = {"none": 0, "email": 1, "discount": 6}  # what each costs
+FEE, MONTHS = 10, 3
+rng = np.random.default_rng(0)
+
+
+def new_customer():
+    return {"plan": str(rng.choice(["basic", "pro"])), "usage": round(rng.uniform(0, 10), 1)}
+
+
+def usual_offer():
+    """Today's rule: mostly an email, and now and then a test of the others."""
+    chances = {"none": 0.3, "email": 0.4, "discount": 0.3}
+    offer = str(rng.choice(list(chances), p=list(chances.values())))
+    return offer, chances[offer]
+
+
+def month(customer, offer):
+    """The profit, and whether they left. Only a discount keeps a light user."""
+    leaves = rng.random() < (0.7 if customer["usage"] < 4 and offer != "discount" else 0.05)
+    customer["usage"] = round(min(customer["usage"] + 2 * (offer == "discount"), 10), 1)
+    return 0 if leaves else FEE - OFFERS[offer], leaves
+
+
+def write_history(path, customers=10_000):
+    with path.open("w", newline="") as file:
+        rows = csv.writer(file)
+        rows.writerow(["customer", "month", "plan", "usage", "offer", "chance", "profit", "left"])
+        for number in range(customers):
+            customer = new_customer()
+            for time in range(MONTHS):
+                before, (offer, chance) = dict(customer), usual_offer()
+                profit, left = month(customer, offer)
+                rows.writerow([number, time, *before.values(), offer, chance, profit, left])
+                if left:
+                    break
+
+
+def serve(shadow, numbers):
+    for number in numbers:
+        customer = new_customer()
+        for time in range(MONTHS):
+            offer = shadow.decide(number, customer, usual_offer()[0])
+            profit, left = month(customer, offer)
+            shadow.outcome(number, profit, terminated=left, truncated=time == MONTHS - 1)
+            if left:
+                break
+
+
+if __name__ == "__main__":
+    folder = Path(tempfile.mkdtemp(prefix="retention-"))
+    write_history(log := folder / "history.csv")
+    columns = {"episode": "customer", "step": "month", "obs": "plan,usage", "action": "offer"}
+    columns |= {"action_prob": "chance", "reward": "profit", "terminated": "left"}
+    print("Audit:", keelrl.audit(log, columns=columns)["verdict"])
+    run = keelrl.offline(
+        log, columns=columns, steps=3000, settings={"gamma": 0.9}, out=folder / "run"
+    )
+    print("Estimate:", run.verdict)
+    print("For a light user:", keelrl.load(run)({"plan": "basic", "usage": 2.5}))
+    with keelrl.Shadow(run, folder / "trial.csv", seed=0) as shadow:
+        for first, count in ((0, 200), (200, 6000), (6200, 6000)):
+            serve(shadow, range(first, first + count))
+            report = shadow.report()
+            print(f"Trial at {shadow.share:.0%}: {report['advice']}")
+            shadow.share = report["next_share"]
+    print("The files are in", folder)
