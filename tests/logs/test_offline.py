@@ -185,7 +185,7 @@ def test_the_doctor_names_what_goes_wrong_on_a_narrow_log():
     run = offline("narrow.csv", "td3-bc", 2000, settings, columns={"actions": "-1:1"})
     assert {"too-little-data", "q-inflated", "outside-support", "poor-overlap"} <= set(codes(run))
     assert run.verdict.startswith("Cannot tell") and keelrl.doctor(run)["findings"] == run.findings
-    assert "--set alpha=10" in run.findings[codes(run).index("q-inflated")]["advice"]
+    assert "--set alpha=20" in run.findings[codes(run).index("q-inflated")]["advice"]
 
 
 @pytest.mark.parametrize(

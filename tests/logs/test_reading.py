@@ -189,6 +189,12 @@ def test_choices_keep_their_own_terms_and_the_guess_is_said(actions, options):
     assert log.is_one_step and "a choice among" in log.notes[1]
 
 
+def test_labels_that_differ_only_in_case_are_named():
+    assert (
+        one_step(["mail", "Mail", "none"]).findings[0].message == "action holds 'Mail' and 'mail'."
+    )
+
+
 def test_whole_valued_amounts_are_scaled_and_what_is_declared_wins():
     log = one_step(range(101))
     assert log.action.continuous[[0, 75], 0].tolist() == [-1, 0.5] and "0 to 100" in log.notes[1]

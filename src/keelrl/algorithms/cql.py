@@ -41,12 +41,12 @@ class State(NamedTuple):
 class CQL:
     """Conservative Q-learning: pushes down the values of actions that the log does not hold."""
 
-    default_steps: ClassVar[int] = 10_000
+    default_steps: ClassVar[int] = 20_000
 
     lr: float = shared("lr", 1e-3)
     anneal_lr: bool = shared("anneal_lr", True)
     gamma: float = shared("gamma", 0.99)
-    conservatism: float = setting(0.3, "α, the penalty's weight; more stays nearer the log", ge=0)
+    conservatism: float = setting(0.2, "α, the penalty's weight; more stays nearer the log", ge=0)
     samples: int = setting(2, "Continuous actions tried from each of three sources", ge=1, le=100)
     critics: int = shared("critics", 2)
     tau: float = shared("tau", 0.02)

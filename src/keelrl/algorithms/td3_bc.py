@@ -45,7 +45,7 @@ class TD3BC:
     lr: float = shared("lr", 1e-3)
     anneal_lr: bool = shared("anneal_lr", True)
     gamma: float = shared("gamma", 0.99)
-    alpha: float = setting(10.0, "The weight of Q against cloning; 0 is cloning", ge=0)
+    alpha: float = setting(20.0, "The weight of Q against cloning; 0 is cloning", ge=0)
     policy_delay: int = shared("policy_delay", 2)
     target_noise: float = shared("target_noise", 0.2)
     target_noise_clip: float = shared("target_noise_clip", 0.5)

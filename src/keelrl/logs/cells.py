@@ -70,6 +70,15 @@ def labels(frame: Frame, name: str) -> pl.Series:
     return values.cast(pl.Int64) if is_whole else values.cast(pl.String).cast(pl.Float64)
 
 
+def lookalikes(frame: Frame, name: str) -> list[str]:
+    """Some labels that differ only in case or width, or by a full stop."""
+    if (distinct := labels(frame, name).drop_nulls().unique().sort()).dtype != pl.String:
+        return []
+    keys = distinct.str.normalize("NFKC").str.to_lowercase().str.strip_chars_end(".")
+    shared = keys.filter(keys.is_duplicated())
+    return distinct.filter(keys == shared[0]).to_list() if len(shared) else []
+
+
 def moments(frame: Frame, name: str) -> tuple[pl.Series, bool]:
     """Values that order the rows, and whether they are counts rather than times."""
     series = frame.column(name)

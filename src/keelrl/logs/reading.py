@@ -68,7 +68,7 @@ def read_log(
         ids=_as_numbers(layout.ids),
         spaces=frame.spaces,
         notes=layout.notes + guesses,
-        findings=layout.findings,
+        findings=layout.findings + _similar_labels(frame, columns, schema),
     )
 
 
@@ -202,6 +202,17 @@ def _chances(frame: Frame, columns: Columns, schema: Schema, layout: Layout) -> 
         layout.notes.append(f"{name} is empty in {counted(empty, 'row')}, so it is not used")
         return None
     return values * schema.volume
+
+
+def _similar_labels(frame: Frame, columns: Columns, schema: Schema) -> list[Finding]:
+    """They are not joined, since ids may well differ only in case."""
+    names = [columns.episode, *(x.name for x in (*schema.features, *schema.actions) if x.labels)]
+    advice = "They are taken as different. If they are the same, spell them alike."
+    return [
+        Finding("similar-labels", "warning", f"{name} holds {listed(map(repr, alike))}.", advice)
+        for name in filter(None, names)
+        if (alike := cells.lookalikes(frame, name))
+    ]
 
 
 def _as_numbers(ids: pl.Series) -> np.ndarray:
