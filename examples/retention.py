@@ -63,7 +63,7 @@ if __name__ == "__main__":
     folder = Path(tempfile.mkdtemp(prefix="retention-"))
     write_history(log := folder / "history.csv")
     columns = {"episode": "customer", "step": "month", "obs": "plan,usage", "action": "offer"}
-    columns |= {"action_prob": "chance", "reward": "profit", "terminated": "left"}
+    columns |= {"action_prob": "chance", "reward": "profit", "terminated": "left", "complete": True}
     print("Audit:", keelrl.audit(log, columns=columns)["verdict"])
     run = keelrl.offline(
         log, columns=columns, steps=3000, settings={"gamma": 0.9}, out=folder / "run"

@@ -40,7 +40,7 @@ def codes(log):
 def test_successors_never_cross_an_episode_s_end_and_rows_without_one_are_counted():
     log = read(PLAIN)
     assert successors(log) == [1.5, None, 3.5, 4.5, None] and log.returns().tolist() == [4, 3]
-    assert log.terminated.tolist() == [False, True, False, False, False] and not log.findings
+    assert log.terminated.tolist() == [False, True, False, False, False]
     assert (keelrl.audit("log.csv")["rows"], keelrl.audit("log.csv")["dropped"]) == (5, 1)
 
 
@@ -138,15 +138,31 @@ def test_one_done_column(means, ended):
     rows = [f"{t},{t % 2},1,{t == n - 1}" for n in (12, 12, 3, 12, 12) for t in range(n)]
     log = read("\n".join(["obs,action,reward,done", *rows]), done_means=means)
     assert (
-        log.terminated.sum() == ended and f"done is read as {means or 'terminated'}" in log.notes[0]
+        log.terminated.sum() == ended and f"done is read as {means or 'terminated'}" in log.notes[1]
     )
-    assert means or "truncated in the 4 episodes of exactly 12 steps" in log.notes[0]
+    assert means or "truncated in the 4 episodes of exactly 12 steps" in log.notes[1]
 
 
 def test_flags_that_contradict_the_ids_are_named():
     log = read(PLAIN.replace("-1,false", "-1,true"))
-    assert codes(log) == ["flags-contradict-ids"] and "line 4" in log.findings[0].message
+    assert codes(log)[0] == "flags-contradict-ids" and "line 4" in log.findings[0].message
     assert successors(log) == [1.5, None, None, 4.5, None]
+
+
+def test_dropping_only_the_episodes_that_go_on_is_a_warning_and_complete_ends_them():
+    assert codes(read(PLAIN)) == ["outcomes-unknown"]
+    log = read(PLAIN, complete=True)
+    assert log.terminated.tolist() == [0, 1, 0, 0, 1] and not log.findings
+
+
+def test_copied_rows_amounts_with_a_unit_and_outcomes_among_the_observations():
+    assert codes(read("episode,time,obs,action,reward\n" + "a,2025-01-02,1,0,1\n" * 2)) == [
+        "repeated-times"
+    ]
+    with pytest.raises(keelrl.InputError, match="amounts with a unit"):
+        read("obs,action,reward\n" + "".join(f'"$1,{x}00.50",0,1\n' for x in range(10)))
+    with pytest.raises(keelrl.InputError, match="only known after a decision"):
+        read(PLAIN, obs="obs_x,reward", reward="reward")
 
 
 def test_a_missing_step_is_not_bridged():
@@ -271,3 +287,6 @@ def test_a_split_is_found_again_in_a_log_that_has_grown_but_not_in_another():
     assert np.bincount(parts).tolist() == [70, 10, 20]
     assert splits.parts_in(stored, one_step([0, 1] * 60)).tolist() == [*parts, *[3] * 20]
     assert splits.parts_in(stored, one_step([0, 0, 1, 1] * 25)) is None
+    assert not splits.resembles(stored, one_step([0, 0, 1, 1] * 25))
+    log.obs[:] += 0.25
+    assert splits.parts_in(stored, log) is None and splits.resembles(stored, log)

@@ -80,6 +80,8 @@ def test_a_value_that_it_never_met_does_not_stop_the_system(run):
         assert shadow.decide(1, {"kind": "vip", "spend": None}, "none") == "none"
         shadow.outcome(1, 0, terminated=True)
         assert (shadow.report()["unread"], shadow.report()["step"]) == (1, "confirm")
+        serve(shadow, 5, first=2)
+    assert keelrl.audit("trial.csv")["rows"] == 5 and len(pl.read_csv("trial.unread.csv")) == 1
 
 
 def test_it_goes_on_after_a_crash_and_refuses_misuse(run):

@@ -89,5 +89,5 @@ def _with_log(stored: RunConfig, file: PathLike | None, env: Any) -> RunConfig:
         return stored
     if not stored.log:
         raise InputError("--file is for a run on a log, and this one trains in an environment.")
-    path = arguments.as_path("file", file).resolve()
-    return replace(stored, log=replace(stored.log, path=str(path)))
+    log = replace(stored.log, file=str(file), path=str(arguments.as_path("file", file).resolve()))
+    return replace(stored, log=log, env=log.file if stored.has_estimates else stored.env)

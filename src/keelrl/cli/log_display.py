@@ -28,7 +28,7 @@ def show_audit(audit: dict[str, Any]) -> None:
             listed(names, 8) if isinstance(names, list | tuple) else str(names),
         )
         for role, names in audit["columns"].items()
-        if role not in ("one_step", "actions", "done_means", "categorical")
+        if role not in ("one_step", "complete", "actions", "done_means", "categorical")
     ]
     if text := [f"{x['name']} ({len(x['labels'])})" for x in audit["features"] if x["labels"]]:
         rows.append(("categories", listed(text, 8)))

@@ -51,7 +51,7 @@ def appraise(log: Log, evidence: Evidence, gamma: float) -> dict[str, Any]:
         "unsupported": evidence.unsupported,
         "episodes": len(log.ids),
         "gamma": gamma,
-        "findings": [asdict(finding) for finding in doubts],
+        "findings": [asdict(finding) for finding in doubts or _light_weights(weights)],
     }
 
 
@@ -98,6 +98,13 @@ def _poor_overlap(effective: float, weights: np.ndarray, unsupported: float) -> 
         return []
     advice = "Log more episodes with some random actions, or try the policy on a small share."
     return [Finding("poor-overlap", "warning", message, advice)]
+
+
+def _light_weights(weights: np.ndarray) -> list[Finding]:
+    reach = estimators.interval(weights) or [1.0, 1.0]
+    message = f"The weights average {rough(weights.mean())}: some episodes never try this policy."
+    advice = "Importance sampling is pulled towards 0 by that. Go by the other estimates."
+    return [Finding("partial-overlap", "note", message, advice)] if reach[1] < 0.99 else []
 
 
 def _disagreement(estimates: dict[str, Any]) -> list[Finding]:

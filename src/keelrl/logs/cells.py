@@ -42,6 +42,10 @@ def numbers(frame: Frame, name: str, *, shares: bool = False) -> np.ndarray:
 
 def flags(frame: Frame, name: str) -> np.ndarray:
     """1, 0, or NaN where a cell is empty."""
+    if is_text(frame, name):
+        text = _trimmed(frame.column(name))
+        row: Any = text.is_not_null().arg_max()
+        raise frame.refusal(row, f"{name} is {text[row]!r:.60}. Write true or false in every row.")
     values = numbers(frame, name)
     if (odd := (values != 0) & (values != 1) & ~np.isnan(values)).any():
         raise frame.refusal(

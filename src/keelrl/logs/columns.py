@@ -42,6 +42,7 @@ class Columns:
     action_prob: str | None = setting(None, "The chance, or density, of the action that was taken")
     actions: str | None = setting(None, "discrete, continuous, or a range such as 0:100")
     categorical: tuple[str, ...] = setting((), "Observed numbers that are categories")
+    complete: bool = setting(False, "Every episode's last row is a real ending, flagged or not")
     one_step: bool = setting(False, "Each row is a decision on its own, with nothing after it")
 
     def changed(self, given: Mapping[str, Any]) -> "Columns":
@@ -75,6 +76,11 @@ class Columns:
                     f"{source} has no column for the {role}; it has {listed(present, 20)}. "
                     f"Name yours with --{role}."
                 )
+        later = ("action", "reward", "terminated", "truncated", "done", "action_prob")
+        if leaked := [x for role in later for x in found[role] if x in found["obs"]]:
+            raise InputError(
+                f"--obs holds {listed(leaked)}, which is only known after a decision. Leave it out."
+            )
         for role in _SINGLE:
             if len(found[role]) > 1:
                 raise InputError(f"--{_flag(role)} takes one column, not {listed(found[role])}.")

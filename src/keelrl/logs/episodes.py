@@ -39,7 +39,7 @@ def lay_out(frame: Frame, columns: Columns, undecided: np.ndarray) -> Layout:
     flag_names = {role: getattr(columns, role) for role in ("terminated", "truncated", "done")}
     if not (columns.episode or columns.next_obs or any(flag_names.values())):
         return _one_step(frame, columns, undecided)
-    rows, ids, borders, gaps = _ordered(frame, columns)
+    rows, ids, borders, gaps, ties = _ordered(frame, columns)
     closing = undecided[rows]
     raised = {
         role: _flag(frame, name, rows, closing) if name else np.zeros(len(rows), bool)
@@ -59,11 +59,17 @@ def lay_out(frame: Frame, columns: Columns, undecided: np.ndarray) -> Layout:
     decisions = np.flatnonzero(~closing)
     names = ids[rows[decisions[last]]] if ids is not None else pl.int_range(last.sum(), eager=True)
     layout = Layout(rows[decisions], last, raised["terminated"], closed, rows[closing], names)
-    if columns.done and not columns.terminated:
+    if not columns.episode:
+        layout.notes.append("there are no ids, so episodes run in the file's order (--episode)")
+    if columns.complete:
+        layout.terminated = layout.terminated | edges | flagged
+    elif columns.done and not columns.terminated:
         ended = raised["done"] & ~raised["truncated"]
         layout.terminated = _read_done(ended, layout, columns)
     elif not columns.terminated:
-        layout.notes.append("no column flags a real ending, so every episode counts as cut short")
+        layout.notes.append(
+            "no column flags a real ending, so all are cut short (--complete overrides)"
+        )
     if columns.episode and (early := flagged & ~edges).any():
         message = (
             f"An end is flagged in the middle of an episode: {frame.places(layout.rows[early])}."
@@ -74,6 +80,10 @@ def lay_out(frame: Frame, columns: Columns, undecided: np.ndarray) -> Layout:
         message = f"{columns.step} skips ahead after {frame.places(layout.rows[holes])}."
         advice = 'Each was taken as an episode cut short. If no row is missing, use --step "".'
         layout.findings.append(Finding("missing-steps", "warning", message, advice))
+    if len(ties):
+        message = f"These have the same {columns.step} as the row before: {frame.places(ties)}."
+        advice = "They were kept, in the file's order. If they are copies, delete them."
+        layout.findings.append(Finding("repeated-times", "warning", message, advice))
     return layout
 
 
@@ -85,8 +95,8 @@ def _one_step(frame: Frame, columns: Columns, undecided: np.ndarray) -> Layout:
     return Layout(rows, every, every, ~every, rows[:0], pl.Series(rows), notes)
 
 
-def _ordered(frame: Frame, columns: Columns) -> tuple[Any, pl.Series | None, Any, Any]:
-    """The rows in order, the ids, and which rows come last in an episode or before a gap."""
+def _ordered(frame: Frame, columns: Columns) -> tuple[Any, pl.Series | None, Any, Any, Any]:
+    """The rows in order, the ids, which come last in an episode or before a gap, and ties."""
     ids, step, counts = None, None, False
     if columns.episode:
         ids = cells.labels(frame, columns.episode)
@@ -120,7 +130,13 @@ def _ordered(frame: Frame, columns: Columns) -> tuple[Any, pl.Series | None, Any
             )
     # Only a column that nearly always counts up by one shows a missing row.
     by_ones = counts and ((stride == 1) & ~borders).sum() > 0.8 * (~borders).sum()
-    return rows, ids, borders, (stride > 1) & ~borders & by_ones
+    return (
+        rows,
+        ids,
+        borders,
+        (stride > 1) & ~borders & by_ones,
+        rows[1:][((stride == 0) & ~borders)[:-1]],
+    )
 
 
 def _strides(values: np.ndarray) -> np.ndarray:

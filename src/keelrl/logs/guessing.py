@@ -1,5 +1,7 @@
 """A schema from the cells alone, where no environment declares one. Each guess is said."""
 
+import re
+
 import numpy as np
 
 from keelrl.errors import InputError
@@ -12,12 +14,13 @@ from keelrl.wording import listed, rough
 MOST_CATEGORIES, MOST_OPTIONS = 1000, 10_000
 # Up to so many distinct values, an action is guessed to be a choice: any, and whole numbers.
 FEW_VALUES, FEW_WHOLE_VALUES = 8, 50
+_AMOUNT = re.compile(r"[-(]?[$€£¥₹]? ?-?\d[\d.,' ]*([$€£¥₹%]|(?<= )\w{1,3})?\)?")
 
 
 def guess_schema(frame: Frame, columns: Columns) -> tuple[Schema, list[str]]:
     later = columns.next_obs or [""] * len(columns.obs)
     features = [
-        Field(name, _categories(frame, name, successor))
+        Field(name, _categories(frame, name, successor, name in columns.categorical))
         if name in columns.categorical or cells.is_text(frame, name)
         else Field(name)
         for name, successor in zip(columns.obs, later, strict=True)
@@ -26,8 +29,13 @@ def guess_schema(frame: Frame, columns: Columns) -> tuple[Schema, list[str]]:
     return Schema(features, actions), [note] * (columns.actions in (None, "continuous"))
 
 
-def _categories(frame: Frame, name: str, successor: str) -> list[Label]:
+def _categories(frame: Frame, name: str, successor: str, is_said: bool) -> list[Label]:
     found = {x for own in filter(None, (name, successor)) for x in _distinct(frame, own)}
+    if not is_said and len(found) > FEW_VALUES and all(_AMOUNT.fullmatch(str(x)) for x in found):
+        raise InputError(
+            f"{frame.path}: {name} holds amounts with a unit, such as {min(found, key=str)!r}. "
+            "Write them as plain numbers, or name the column in --categorical."
+        )
     if len(found) > MOST_CATEGORIES:
         raise InputError(
             f"{frame.path}: {name} has over {MOST_CATEGORIES:,} different values, the limit for "

@@ -24,6 +24,7 @@ from keelrl.spaces.terms import label_text, prefixed
 from keelrl.store.findings import Finding
 from keelrl.wording import counted, listed, rough
 
+MOST_DROPPED = 0.03
 Codecs = tuple[ObservationCodec, ActionCodec]
 
 
@@ -120,6 +121,13 @@ def _observations(
         message = f"These episodes lack their last observation: {layout.named(unknown)}."
         advice = "No value is learned from their last decisions. Other rows are not affected."
         layout.findings.append(Finding("no-last-observation", "note", message, advice))
+    if layout.terminated.any() and unknown.mean() > MOST_DROPPED:
+        message = (
+            f"{unknown.mean():.0%} of the decisions are the last of an episode with no real "
+            "ending. No value is learned from them, so endings seem likelier than they are."
+        )
+        advice = "If nothing follows them, add --complete. Otherwise give their next observations."
+        layout.findings.append(Finding("outcomes-unknown", "warning", message, advice))
     return obs, next_row
 
 
@@ -196,7 +204,7 @@ def _chances(frame: Frame, columns: Columns, schema: Schema, layout: Layout) -> 
         raise frame.refusal(
             layout.rows[odd.argmax()],
             f"{name} is {values[odd.argmax()]:g}. An action that was taken has a chance above 0 "
-            "and at most 1. Give the probability itself, not its logarithm.",
+            "and at most 1. Write 40% as 0.4, and no logarithm.",
         )
     if empty := int(np.isnan(values).sum()):
         layout.notes.append(f"{name} is empty in {counted(empty, 'row')}, so it is not used")

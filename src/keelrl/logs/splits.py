@@ -34,7 +34,7 @@ def split(log: Log, selection: float, test: float) -> np.ndarray:
 
 def as_arrays(log: Log, parts: np.ndarray) -> dict[str, np.ndarray]:
     """What a run stores."""
-    return {"episodes": fingerprints(log), "parts": parts}
+    return {"episodes": fingerprints(log), "outlines": _outlines(log), "parts": parts}
 
 
 def parts_in(path: Path, log: Log) -> np.ndarray | None:
@@ -51,6 +51,12 @@ def parts_in(path: Path, log: Log) -> np.ndarray | None:
     return np.where(found, parts[nearest], Part.NEW) if is_same else None
 
 
+def resembles(path: Path, log: Log) -> bool:
+    """Whether it may be the stored split's log, with its observations edited or rounded."""
+    known, own = read_arrays(path)[0].get("outlines", np.empty(0)), _outlines(log)
+    return bool(np.isin(own, known).sum() >= SAME_LOG * max(min(len(known), len(own)), 1))
+
+
 def require_same_log(path: Path, log: Log) -> np.ndarray:
     parts = parts_in(path, log)
     if parts is None or Part.NEW in parts or len(parts) != len(read_arrays(path)[0]["parts"]):
@@ -63,9 +69,18 @@ def require_same_log(path: Path, log: Log) -> np.ndarray:
 
 def fingerprints(log: Log) -> np.ndarray:
     """A hash of each episode's id and decisions."""
-    rows = log.times.astype(np.uint64)
     action = log.action.continuous if log.action.discrete is None else log.action.discrete
-    for column in (*log.obs[: len(log)].T, *action.T, log.reward):
+    return _hashed(log, *log.obs[: len(log)].T, *action.T, log.reward)
+
+
+def _outlines(log: Log) -> np.ndarray:
+    action = log.action.continuous > 0 if log.action.discrete is None else log.action.discrete
+    return _hashed(log, *action.T, np.sign(log.reward))
+
+
+def _hashed(log: Log, *columns: np.ndarray) -> np.ndarray:
+    rows = log.times.astype(np.uint64)
+    for column in columns:
         rows = _mixed(rows + (column.astype(np.float32) + 0).view(np.uint32))
     return np.add.reduceat(rows, log.starts[:-1]) + _mixed(log.ids.astype(np.uint64))
 

@@ -4,6 +4,7 @@ import secrets
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +29,7 @@ class _Episode:
     stops: int  # how often the trial had been stopped when it began
     step: int = 0
     memory: Any = None
+    unread: bool = False  # whether it has held a value that the policy cannot read
     waiting: dict[str, Any] | None = None  # the row whose outcome is not yet known
 
 
@@ -55,7 +57,9 @@ class Trial:
         beside = [f"{whose}_{x}" for whose in ("suggested", "usual") for x in self._action_names]
         results = ["reward", "terminated", "truncated", "action_prob"]
         columns = ["episode", "step", *self._obs_names, *self._action_names, *results]
-        self._journal = Journal(path, [*columns, *beside, "share", "group"])
+        columns += [*beside, "share", "group"]
+        # One row that cannot be read would keep the whole log from `estimate` and `offline`.
+        self._journals = Journal(path, columns), Journal(path.with_suffix(".unread.csv"), columns)
         self._open: dict[str, _Episode] = {}
         self._ended: set[str] = set()
         self._take_up_the_journal()
@@ -93,7 +97,7 @@ class Trial:
                 theirs = self._terms.encoded_action(usual)
                 ours, own.memory = self._suggest(self._terms.features(values), own.memory)
             except InputError:  # a value that the policy has never met must not stop the system
-                taken = usual
+                taken, own.unread, own.belief = usual, True, 0.0
             else:
                 row |= self._named(self._terms.actions(ours)[0], "suggested_")
                 acts = own.group == POLICY and own.belief > 0
@@ -119,7 +123,7 @@ class Trial:
             if not own or not own.waiting or self._closed:
                 raise InputError(f"No decision of episode {episode!r} waits. Call decide first.")
             ends = {"terminated": bool(terminated), "truncated": bool(truncated)}
-            self._journal.add(
+            self._journals[own.unread].add(
                 own.waiting | ends | {"reward": require_number("reward", reward, -1e30, 1e30)}
             )
             own.waiting, own.step = None, own.step + 1
@@ -130,14 +134,15 @@ class Trial:
     def report(self) -> dict[str, Any]:
         """Agreement, outcomes per group, drift, and the next step."""
         with self._lock:
-            length, share = self._journal.path.stat().st_size, self._share
+            parts = [journal.rows(journal.path.stat().st_size) for journal in self._journals]
         # Read outside the lock, so that decisions go on meanwhile.
-        return review(self._journal.rows(length), self._terms, self._reference, share)
+        return review(chain(*parts), self._terms, self._reference, self._share)
 
     def close(self) -> None:
         with self._lock:
             self._closed = True
-            self._journal.close()
+            for journal in self._journals:
+                journal.close()
 
     def __enter__(self) -> "Trial":
         return self
@@ -152,7 +157,7 @@ class Trial:
         if name in self._ended or not name:
             raise InputError(f"Episode {name!r} has ended, or is no id. Give each its own.")
         if own and own.waiting:
-            raise InputError(f"Episode {name!r}'s last decision has no outcome yet. Call outcome.")
+            raise InputError(f"A decision of episode {name!r} has no outcome yet. Call outcome.")
         if own:
             return own
         return _Episode(
@@ -189,9 +194,11 @@ class Trial:
 
     def _take_up_the_journal(self) -> None:
         """Episodes that were under way go on with the usual actions, as after a stop."""
-        for row in self._journal.rows():
+        for unread, row in ((x, row) for x in (False, True) for row in self._journals[x].rows()):
             name = label_text(row["episode"])
-            self._open[name] = _Episode(row["group"], 0.0, self._stops, int(row["step"]) + 1)
+            self._open[name] = _Episode(
+                row["group"], 0.0, self._stops, int(row["step"]) + 1, unread=unread
+            )
             if "true" in (row["terminated"].lower(), row["truncated"].lower()):
                 del self._open[name]
                 self._ended.add(name)

@@ -29,7 +29,12 @@ def own_log(run: RunFolder, config: RunConfig) -> tuple[Log, np.ndarray]:
     if not path.exists() and path.is_absolute():
         raise InputError(f"The run's log, {path}, is not there. If it has moved, give --file.")
     changed = path.stat().st_mtime_ns if path.exists() else 0
-    log = _read(path, changed, to_json([config.log.columns, config.log.schema]))
+    try:
+        log = _read(path, changed, to_json([config.log.columns, config.log.schema]))
+    except InputError as error:
+        raise InputError(
+            f"This cannot be read as the run's log was. Check --file. {error}"
+        ) from None
     return log, require_same_log(run.split, log)
 
 
@@ -58,7 +63,8 @@ def dataset_of(log: Log, algorithm: Any) -> Dataset:
 def scale_of(obs: np.ndarray, task: Task) -> ObservationScale:
     columns = obs[:: max(len(obs) // 1_000_000, 1), : task.observations.n_numbers]
     mean, variance = columns.mean(0, np.float64), columns.var(0, np.float64)
-    moments: Any = (np.asarray(x, np.float32) for x in (len(obs), mean, variance))
+    # As if from endless samples, so that fine-tuning does not shift them under the networks.
+    moments: Any = (np.asarray(x, np.float32) for x in (1e15, mean, variance))
     return ObservationScale(Moments(*moments), ())
 
 

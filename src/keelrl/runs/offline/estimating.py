@@ -1,6 +1,6 @@
 """A worker's job: a policy's value from a log alone."""
 
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,7 @@ from keelrl.errors import InputError
 from keelrl.logs.appraisal import Evidence, appraise
 from keelrl.logs.log import Log
 from keelrl.logs.reading import read_log
-from keelrl.logs.splits import Part, parts_in
+from keelrl.logs.splits import Part, parts_in, resembles
 from keelrl.runs.assembly import assemble
 from keelrl.runs.events import Link
 from keelrl.runs.offline import models
@@ -20,6 +20,7 @@ from keelrl.runs.request import Estimation
 from keelrl.runs.schemas import schema_of
 from keelrl.runs.summary import policy_file
 from keelrl.runs.trees import read_policy
+from keelrl.store.findings import Finding
 from keelrl.store.run_folder import RunFolder
 
 FOLDS, VALUE_DRAWS = 5, 8
@@ -55,7 +56,8 @@ def estimate(_: Link, job: Estimation) -> dict[str, Any]:
     answer = appraisal_of(
         judged, target, models.clone_of(judged.log, models.task_for(judged.log.schema), _go_on)
     )
-    return answer | {"notes": [*judged.log.notes, *notes, *answer["notes"]]}
+    findings = [*answer["findings"], *map(asdict, judged.log.findings)]
+    return answer | {"notes": [*judged.log.notes, *notes, *answer["notes"]], "findings": findings}
 
 
 def appraisal_of(judged: Judged, target: Target, clone: models.Fitted) -> dict[str, Any]:
@@ -144,6 +146,10 @@ def _for_run(job: Estimation, run: RunFolder) -> tuple[Judged, Target, list[str]
         notes.append(
             f"this is the run's own log, so only the {scored.sum():,} unseen episodes are scored"
         )
+    elif config.log and resembles(run.split, log):
+        message = "Its episodes are nearly those that the run learned from, but not exactly."
+        advice = "If it is an edited copy, the estimate flatters the policy. Give the original."
+        log.findings.append(Finding("maybe-own-log", "warning", message, advice))
     if jax.tree.leaves(assembly.agent.blank_memory(1)):
         notes.append("the policy has memory, which fitted Q evaluation does not see")
     if config.masked:
