@@ -1,5 +1,6 @@
 """Made-up histories of healthy runs, for a test to spoil in one way."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,7 @@ from keelrl.runs import catalog
 from keelrl.runs.settings import RunSettings
 from keelrl.spaces.description import describe_space
 from keelrl.store.history import Check, Curve, Evidence, Probe, Result, RunHistory, SeedHistory
-from keelrl.store.run_config import RunConfig
+from keelrl.store.run_config import LogConfig, RunConfig
 from keelrl.store.settings import values_of
 
 STEPS = np.arange(1, 101) * 1000.0
@@ -109,3 +110,22 @@ def history(algo, *, settings=(), found=(), threshold=None, seeds=None, addons=(
     ]
     random = played(10, 0 if "true" in spoilt else None) | {"lengths": [30] * 20}
     return RunHistory(Path("made-up"), config, seeds, Probe(**random, findings=findings))
+
+
+def from_a_log(cloning=10, unsupported=0.0, **spoilt):
+    """A run whose policy scores about 100, on a log whose rewards allow values up to 100."""
+    run = history("td3", **spoilt)
+    log = LogConfig(
+        **dict.fromkeys(("file", "path"), "log.csv"),
+        **{name: {} for name in ("given", "columns", "schema")},
+        scored_in_env=True,
+        rows=5000,
+        episodes=50,
+        mean_return=10,
+        test_value=5,
+        best_value=60,
+        value_bounds=(0, 100),
+        findings=[],
+    )
+    probe = Probe(cloning=played(cloning)["returns"], unsupported={0: unsupported})
+    return replace(run, config=replace(run.config, kind="offline", log=log), probe=probe)

@@ -8,7 +8,7 @@ from keelrl.diagnosis.doctor import diagnose
 from keelrl.diagnosis.rule import RULES
 from keelrl.diagnosis.rules.values import value_bounds
 from keelrl.runs import catalog
-from tests.diagnosis.histories import FLAT, LEARNS, TIME, history, seed_history
+from tests.diagnosis.histories import FLAT, LEARNS, TIME, from_a_log, history, seed_history
 from tests.helpers import ROOT
 
 FAILS = {"returns": FLAT}
@@ -72,8 +72,12 @@ FAULTY = {
     "flat-potential": history("ppo", potential=3, potential_change=0),
     "bonus-drowns-reward": history("ppo", addons=["rnd"], bonus=1, reward=0.1, **FAILS),
     "curiosity-is-blind": history("ppo", addons=["icm"], icm_inverse_loss=0.69, **FAILS),
+    "q-inflated": from_a_log(q=500),
+    "outside-support": from_a_log(cloning=100, unsupported=0.5),
+    "no-better-than-cloning": from_a_log(cloning=200),
 }
 HEALTHY = {
+    "a policy that beats its log": from_a_log(),
     **{algo: history(algo) for algo in catalog.ALGORITHMS},
     "values hold a bonus": history("dqn", q=400, largest_reward=5),
     "an optimistic table": history("sarsa", q=400, settings={"initial_q": 500}),
