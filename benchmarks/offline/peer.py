@@ -53,7 +53,8 @@ def scores(algo: str) -> dict[str, Any]:
         shares = [range(first, SEEDS, len(CORES)) for first in range(len(CORES))]
         peer = [score for own in pool.map(theirs, shares, CORES) for score in own]
         table = Path(folder, "d3rlpy.csv")
-        table.write_text("return\n" + "\n".join(map(str, peer)))
+        rows = zip((seed for share in shares for seed in share), peer, strict=True)
+        table.write_text("seed,return\n" + "".join(f"{seed},{x}\n" for seed, x in rows))
         settings = QUIET | job["settings"] | {"final_episodes": EPISODES}
         given = {"algo": algo, "env": job["env"], "steps": UPDATES, "seeds": SEEDS}
         run = keelrl.offline(job["log"], settings=settings, out=Path(folder, "keelrl"), **given)

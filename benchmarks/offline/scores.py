@@ -39,7 +39,7 @@ def cells() -> dict[str, Callable[[], Any]]:
     for task in TASKS:
         for kind in ("random", "medium", "expert", "mixture"):
             found[f"offline/{task}/{kind}/log"] = partial(log_return, task, kind)
-            for algo in {"expert": ["bc"], "mixture": ON_MIXTURE}.get(kind, ["iql"]):
+            for algo in {"expert": ["bc"], "mixture": ON_MIXTURE}.get(kind, []):
                 if (task, algo) != ("CartPole", "td3-bc"):
                     found[f"offline/{task}/{kind}/{algo}"] = partial(score, task, kind, algo)
     return found
