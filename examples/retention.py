@@ -52,7 +52,7 @@ def serve(shadow, numbers):
     for number in numbers:
         customer = new_customer()
         for time in range(MONTHS):
-            offer = shadow.decide(number, customer, usual_offer()[0])
+            offer = shadow.decide(number, customer | {"month": time}, usual_offer()[0])
             profit, left = month(customer, offer)
             shadow.outcome(number, profit, terminated=left, truncated=time == MONTHS - 1)
             if left:
@@ -62,14 +62,14 @@ def serve(shadow, numbers):
 if __name__ == "__main__":
     folder = Path(tempfile.mkdtemp(prefix="retention-"))
     write_history(log := folder / "history.csv")
-    columns = {"episode": "customer", "step": "month", "obs": "plan,usage", "action": "offer"}
+    columns = {"episode": "customer", "step": "month", "obs": "month,plan,usage", "action": "offer"}
     columns |= {"action_prob": "chance", "reward": "profit", "terminated": "left", "complete": True}
     print("Audit:", keelrl.audit(log, columns=columns)["verdict"])
     run = keelrl.offline(
         log, columns=columns, steps=3000, settings={"gamma": 0.9}, out=folder / "run"
     )
     print("Estimate:", run.verdict)
-    print("For a light user:", keelrl.load(run)({"plan": "basic", "usage": 2.5}))
+    print("For a light user:", keelrl.load(run)({"month": 0, "plan": "basic", "usage": 2.5}))
     with keelrl.Shadow(run, folder / "trial.csv", seed=0) as shadow:
         for first, count in ((0, 200), (200, 6000), (6200, 6000)):
             serve(shadow, range(first, first + count))
