@@ -1,6 +1,7 @@
 """`keelrl.audit`, `keelrl.record` and `keelrl.estimate`."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from keelrl.api import arguments
@@ -80,7 +81,7 @@ def estimate(
 ) -> dict[str, Any]:
     """A policy's value from a log alone. `run` may also be "uniform", or a function."""
     policy = run if callable(run) or run == "uniform" else arguments.as_path("run", run)
-    if policy is not run or not (callable(run) or isinstance(run, str)):
+    if isinstance(policy, Path):
         policy_file(RunFolder(policy), seed, which)
     job = Estimation(
         policy=policy,

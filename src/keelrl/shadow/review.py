@@ -10,7 +10,7 @@ import numpy as np
 from keelrl.errors import InputError
 from keelrl.spaces.terms import Terms, prefixed
 from keelrl.stats.differences import t_test
-from keelrl.stats.intervals import t95
+from keelrl.stats.intervals import describe_scores
 from keelrl.wording import counted, listed, number, span
 
 POLICY, USUAL = "policy", "usual"
@@ -83,13 +83,8 @@ def _agrees(row: Mapping[str, str], terms: Terms) -> bool:
 
 
 def _group(returns: list[float]) -> dict[str, Any]:
-    count, mean = len(returns), float(np.mean(returns)) if returns else None
-    reach = t95(count - 1) * float(np.std(returns, ddof=1)) / count**0.5 if count > 1 else None
-    return {
-        "episodes": count,
-        "mean": mean,
-        "ci95": None if mean is None or reach is None else [mean - reach, mean + reach],
-    }
+    scores = describe_scores(returns)
+    return {"episodes": len(returns), "mean": scores["mean"], "ci95": scores["ci95"]}
 
 
 def _gain(ended: list[_Episode]) -> dict[str, Any] | None:
