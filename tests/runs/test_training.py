@@ -1,5 +1,8 @@
 import json
+import os
 import shutil
+import subprocess
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,7 +16,7 @@ from keelrl.runs import compile_cache, judging
 from keelrl.runs.recipes import recipes
 from keelrl.store.run_folder import RunFolder
 from tests import toy_envs
-from tests.helpers import ENVS, codes, metrics, same_bits, train, weights
+from tests.helpers import ENVS, ROOT, codes, metrics, same_bits, train, weights
 
 
 def stored(run, *parts):
@@ -259,6 +262,18 @@ def test_changing_a_plain_number_compiles_nothing_and_takes_effect(monkeypatch, 
         path.write_bytes(path.read_bytes()[:100])
     compile_cache._loaded.clear()
     assert same_bits(weights(train("CartPole-v1")), weights(first))
+
+
+def test_a_warm_start_does_not_import_the_optimiser_s_library():
+    script = (
+        "import sys; from tests.helpers import train; train('CartPole-v1'); "
+        "print('optax' in sys.modules)"
+    )
+    train("CartPole-v1")
+    warm = subprocess.check_output(
+        [sys.executable, "-c", script], env=os.environ | {"PYTHONPATH": str(ROOT)}, text=True
+    )
+    assert warm == "False\n"
 
 
 def test_a_cache_that_others_can_write_to_is_not_used(monkeypatch, tmp_path):

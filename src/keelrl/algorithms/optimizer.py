@@ -5,13 +5,18 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import optax
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
 from keelrl.experience.minibatches import shuffled_minibatches
 
-_ADAM = optax.scale_by_adam(eps=1e-7)
+
+class Adam(NamedTuple):
+    """Optax's state in a class of ours, so that a cached program loads without Optax."""
+
+    count: Array  # type: ignore[assignment]
+    mu: Array
+    nu: Array
 
 
 class Descent(NamedTuple):
@@ -31,8 +36,14 @@ class Model(NamedTuple):
         return cls(weights, init_adam(weights))
 
 
-def init_adam(weights: Any) -> Any:
-    return _ADAM.init(ravel_pytree(weights)[0])
+def _adam() -> Any:
+    import optax  # slow to import, and needed only while a program is traced
+
+    return optax.scale_by_adam(eps=1e-7)
+
+
+def init_adam(weights: Any) -> Adam:
+    return Adam(*_adam().init(ravel_pytree(weights)[0]))
 
 
 def descend(weights: Any, gradient: Any, adam: Any, *, lr: Any, max_norm: Any = None) -> Descent:
@@ -41,8 +52,9 @@ def descend(weights: Any, gradient: Any, adam: Any, *, lr: Any, max_norm: Any = 
     norm = jnp.sqrt(flat @ flat)
     if max_norm is not None:
         flat *= max_norm / jnp.maximum(norm, max_norm)
-    direction, adam = _ADAM.update(flat, adam)
-    return Descent(jax.tree.map(lambda w, d: w - lr * d, weights, unflatten(direction)), adam, norm)
+    direction, after = _adam().update(flat, adam)
+    moved = jax.tree.map(lambda w, d: w - lr * d, weights, unflatten(direction))
+    return Descent(moved, Adam(*after), norm)
 
 
 def fit(

@@ -2,7 +2,8 @@
 
 import dataclasses
 import types
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import cache
 from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
 
 from keelrl.errors import InputError, nearest
@@ -48,28 +49,29 @@ def describe_settings(settings: Any, prefix: str = "") -> list[dict[str, Any]]:
 
 
 def _checked(name: str, values: Mapping[str, Any], hint: Any, field: Any) -> Any:
-    from pydantic import Field, TypeAdapter
-
     given, limits = values[name], field.metadata.get("limits", {})
     kind, optional = _without_none(hint)
     if optional and (given is None or str(given).lower() in ("none", "null", "auto")):
         return None
-
-    def limited(inner: Any) -> Any:
-        finite: Any = {"allow_inf_nan": False} if inner is float else {}
-        return Annotated[inner, Field(**limits, **finite)]
-
     try:
         if get_origin(kind) is tuple and get_args(kind)[1:] == (...,):
             item = get_args(kind)[0]
-            check = TypeAdapter(limited(item)).validate_python
+            check = _checker(item, **limits)
             return tuple(check(_read(part, item)) for part in _as_list(given))
-        return TypeAdapter(limited(kind)).validate_python(_read(given, kind))
+        return _checker(kind, **limits)(_read(given, kind))
     except ValueError:
         guess = nearest(str(given), get_args(kind)) if get_origin(kind) is Literal else None
         suggestion = f" Did you mean {guess!r}?" if guess else ""
         expected = _expectation(hint, limits)
         raise InputError(f"{name} must be {expected}, not {given!r}.{suggestion}") from None
+
+
+@cache
+def _checker(kind: Any, **limits: Any) -> Callable[[Any], Any]:
+    from pydantic import Field, TypeAdapter
+
+    finite: Any = {"allow_inf_nan": False} if kind is float else {}
+    return TypeAdapter(Annotated[kind, Field(**limits, **finite)]).validate_python
 
 
 def _read(value: Any, kind: Any) -> Any:
