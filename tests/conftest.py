@@ -1,6 +1,8 @@
 import math
 import os
+import shutil
 import tempfile
+from contextlib import suppress
 
 import pytest
 from hypothesis import settings
@@ -18,6 +20,10 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 if "KEELRL_CACHE" not in os.environ:
     CACHE = tempfile.TemporaryDirectory(prefix="keelrl-tests-")
     os.environ["KEELRL_CACHE"] = CACHE.name
+# Tests write thousands of checkpoints, and each would wait for the disk.
+with suppress(OSError):
+    if shutil.disk_usage("/dev/shm").free > 4e9:
+        os.environ.setdefault("PYTEST_DEBUG_TEMPROOT", "/dev/shm")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
