@@ -25,6 +25,7 @@ TOML = (
     ("arguments", "said"),
     [
         ("train Cartpole-v1", "Did you mean 'CartPole-v1'"),
+        ("sweep CartPole-v1 --grid lr=1,2 --grid lr=3,4", "has lr twice"),
         ("train LunarLander-v2", "Did you mean 'LunarLander-v3'"),
         ("train CartPole-v1 --algo pop", "Did you mean 'ppo'"),
         ("train CartPole-v1 --with pre", "Did you mean 'per'"),
@@ -109,6 +110,12 @@ def test_a_configuration_reads_the_same_however_it_was_saved(encoding, newline):
     assert read_config_file(Path("saved.toml"), ONLINE_KEYS) == read_config_file(
         Path("plain.toml"), ONLINE_KEYS
     )
+
+
+def test_a_study_s_file_points_to_its_command():
+    Path("study.toml").write_text("[variants.a]")
+    with pytest.raises(InputError, match="only `keelrl sweep` takes"):
+        read_config_file(Path("study.toml"), ONLINE_KEYS)
 
 
 def test_flags_win_over_the_configuration():

@@ -132,6 +132,16 @@ def test_a_lucky_checkpoint_does_not_hide_a_run_that_never_gained():
     ]
 
 
+def test_a_fault_that_only_random_play_met_is_reported():
+    (found,) = diagnose(history("ppo", found=["environment-error"]))
+    assert (found.code, found.severity) == ("environment-error", "warning")
+
+
+def test_q_is_not_stuck_where_only_exploring_makes_the_return_negative():
+    costly = {"q": 0.1, "earned": -5, **FAILS}
+    assert "q-stuck-at-zero" not in [x.code for x in diagnose(history("dqn", **costly))]
+
+
 def test_a_symptom_s_advice_points_to_the_cause():
     _, symptom = diagnose(FAULTY["actions-change-nothing"])
     assert (symptom.advice, symptom.change) == ("Mend actions-change-nothing first.", {})

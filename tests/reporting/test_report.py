@@ -13,6 +13,7 @@ import pytest
 import keelrl
 from keelrl.comparing.candidate import Candidate
 from keelrl.diagnosis.assessment import assess
+from keelrl.reporting.canvas import Plot, render
 from keelrl.reporting.curves import median_curve
 from keelrl.reporting.naming import legend_names, tick_names
 from keelrl.reporting.page import run_report
@@ -104,6 +105,11 @@ def test_a_sweep_s_long_names_are_still_told_apart_in_plots():
     assert legend_names(["runs/lr=0.1", "runs/lr=0.2"]) == ["lr=0.1", "lr=0.2"]
     assert legend_names(["old/run", "new/run"]) == ["old/run", "new/run"]
     assert tick_names(["dueling with a target", *"abcde"])[0] == "dueling\n… target"
+
+
+def test_an_axis_has_one_unit():
+    svg = render(Plot("a", "", "", lambda axes: axes.set_xlim(0, 2000)), "svg").decode()
+    assert re.findall(r">([^<]*k)</text>", svg) == ["0.5k", "1k", "1.5k", "2k"]
 
 
 def test_a_run_that_never_got_going_still_gets_a_page():

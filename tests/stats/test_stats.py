@@ -69,6 +69,11 @@ def test_the_probability_of_improvement_is_mann_and_whitney_s(a, b):
     assert chance.ci95[0] <= chance.value <= chance.ci95[1] and np.ptp(chance.ci95) > 0.1
 
 
+def test_equal_scores_have_no_spread_from_rounding():
+    assert stats.difference([0.76] * 6, [0.76] * 7).ci95 == (0, 0)
+    assert stats.describe_scores([0.1] * 3)["sd"] == 0
+
+
 def test_holm():
     assert stats.holm([0.01, 0.04, 0.03, 0.005]) == pytest.approx([0.03, 0.06, 0.06, 0.02])
 

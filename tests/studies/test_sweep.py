@@ -56,6 +56,8 @@ def test_seeds_are_added_only_where_it_is_undecided():
     assert keelrl.compare(study) == study.summary["comparison"]  # corrected for the looks
     again = keelrl.report(study, plots="plots")
     assert (again["file"], again["verdict"]) == (study.summary["report"], study.verdict)
+    assert "9 seeds each, ran out" in Path(again["file"]).read_text()
+    assert "keelrl resume" not in str(study.summary["comparison"]["findings"])
     assert "plots/final-returns.png" in again["plots"]
     with pytest.raises(keelrl.InputError, match="rests on its budget"):
         keelrl.resume(study, seeds=12)
@@ -84,6 +86,9 @@ def test_a_failed_run_is_reported_and_the_rest_go_on():
     assert (done.returncode, codes(study)) == (1, ["run-failed"]), done.stderr
     assert "frail" in (message := study["findings"][0]["message"]) and "worn out" in message
     assert [own["name"] for own in study["comparison"]["candidates"]] == ["a", "b"]
+    later = keelrl.compare(study["study"])
+    assert later["verdict"].endswith("That is without frail.") and "left-out" in codes(later)
+    assert "No seed of frail" in Path(study["report"]).read_text()
 
 
 @pytest.mark.parametrize(
@@ -91,7 +96,8 @@ def test_a_failed_run_is_reported_and_the_rest_go_on():
     [
         ({}, "--grid KEY=A,B,C"),
         ({"grid": {"lr": list(range(10)), "gamma": list(range(10))}}, "has 100"),
-        ({"grid": {"lr": "0.1,0.1"}}, "2 times"),
+        ({"grid": {"lr": "0.1,0.10"}}, "2 times"),
+        ({"grid": {"lr": [0.1]}, "variants": {"a": {"lr": 1}, "b": {}}}, "and in the variant a"),
         ({"grid": {"lr": 0.1}}, "a list of values"),
         ({"grid": {"lr": [0.1, -1]}}, "With lr=-1"),
         ({"grid": {"algo": "sarsa,sarza"}}, "Did you mean 'sarsa'"),

@@ -10,7 +10,7 @@ import keelrl
 from keelrl.runs import catalog
 from keelrl.store.history import Curve
 from keelrl.store.settings import with_values
-from keelrl.studies.search import Round
+from keelrl.studies.search import Round, Trial
 from keelrl.studies.spaces import SPACES, space_for
 from keelrl.studies.winner import as_toml
 from tests.helpers import ROOT
@@ -38,6 +38,13 @@ def test_what_is_set_is_not_searched():
     assert space == {"lr": (0.1, 0.5), "initial_q": ["0", "5"]}
     with pytest.raises(keelrl.InputError, match="no range"):
         space_for("sarsa", {"lr": "5:1"}, {})
+    with pytest.raises(keelrl.InputError, match="Give '1:5' for a range"):
+        tune(space={"initial_q": (1, 5)})
+
+
+def test_a_list_s_options_are_reported_as_values():
+    trial = Trial({"gamma": "0.99", "hidden": "8,8", "activation": "relu", "lr": 0.12345})
+    assert trial.values == {"gamma": 0.99, "hidden": [8, 8], "activation": "relu", "lr": 0.123}
 
 
 def test_the_search_closes_in_on_the_best():
@@ -58,6 +65,9 @@ def test_poor_trials_are_pruned_and_the_winner_is_confirmed_and_written():
     assert "pruned" in [x["state"] for x in trials[4:]] and len(trials) == 12
     assert wage == max(x["settings"]["env_args.wage"] for x in trials) and study.winner == "tuned"
     assert min(seed for name, seed in seen if name.startswith("trial")) > 2
+    page = (report := Path(study.summary["report"])).read_text()
+    assert keelrl.report(study)["verdict"] == study.verdict and "holds up" in study.verdict
+    assert "trial-11" in page and report.read_text() == page
     again = keelrl.train(config=study.summary["config"], seeds=3, workers=0)
     assert again.mean == study.runs["tuned"].mean
 

@@ -4,8 +4,7 @@ from typing import Any
 
 from keelrl.api import arguments
 from keelrl.api.arguments import PathLike
-from keelrl.comparing.comparison import compare_candidates
-from keelrl.comparing.studies import candidates_and_looks
+from keelrl.comparing.studies import candidates_named, compare_within, study_named
 from keelrl.stats import seeds_needed
 
 
@@ -16,10 +15,10 @@ def compare(
     normalize: bool = False,
 ) -> dict[str, Any]:
     """Say which of some runs or tables of scores is better, or that it cannot be told."""
-    found, looks = candidates_and_looks(arguments.as_names(candidates))
-    comparison, _ = compare_candidates(
-        found,
-        looks=looks,
+    names = arguments.as_names(candidates)
+    comparison, _ = compare_within(
+        study_named(names),
+        candidates_named(names),
         paired=paired,
         mark=arguments.as_mark(mark, "mark"),
         normalize=normalize,

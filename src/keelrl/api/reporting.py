@@ -5,8 +5,7 @@ from typing import Any
 
 from keelrl.api import arguments
 from keelrl.api.arguments import PathLike
-from keelrl.comparing.comparison import compare_candidates
-from keelrl.comparing.studies import candidates_and_looks, study_named
+from keelrl.comparing.studies import candidates_named, compare_within, study_named
 from keelrl.diagnosis.assessment import assess
 from keelrl.diagnosis.tuning.assessment import assess_tuning
 from keelrl.errors import unknown_name
@@ -33,7 +32,7 @@ def report(
         raise unknown_name("format", kind, FORMATS)
     target = None if out is None else arguments.as_output("out", out, ".html", ".htm")
     folder = arguments.as_plot_folder(plots)
-    candidates, looks = candidates_and_looks(names := arguments.as_names(runs))
+    candidates = candidates_named(names := arguments.as_names(runs))
     if study := study_named(names):
         target = target or RunFolder(study.path).report
     assessments = {str(run.path): assess(run) for one in candidates for run in one.runs}
@@ -46,12 +45,10 @@ def report(
         target = target or RunFolder(candidates[0].runs[0].path).report
     else:
         mark = arguments.as_mark(mark, "mark")
-        outcome, shown = compare_candidates(
-            candidates, paired=paired, mark=mark, normalize=normalize, looks=looks
+        outcome, shown = compare_within(
+            study, candidates, paired=paired, mark=mark, normalize=normalize
         )
-        page, target = (
-            comparison_report(shown, outcome, assessments),
-            target or unless_foreign(OVERLAY),
-        )
+        page = comparison_report(shown, outcome, assessments, study.read_trials() if study else [])
+        target = target or unless_foreign(OVERLAY)
     saved = save_report(page, target, folder, kind)
     return {"file": str(target), "plots": saved, "verdict": outcome["verdict"]}

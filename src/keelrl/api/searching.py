@@ -11,7 +11,7 @@ from keelrl.runs.events import Event
 from keelrl.store.files import read_json, validated, write_json, write_text
 from keelrl.store.findings import Finding
 from keelrl.store.history import read_history
-from keelrl.store.study_folder import DEFAULTS, TUNED
+from keelrl.store.study_folder import DEFAULTS, TUNED, TrialRecord
 from keelrl.studies.search import CHECKS, Round, Trial, check_at
 from keelrl.studies.spaces import Space, space_for
 from keelrl.studies.winner import as_toml
@@ -43,27 +43,17 @@ def run_search(workshop: Workshop, algo: str, space: Space) -> dict[str, Any]:
     rivals = {TUNED: (best.settings, study.seeds), DEFAULTS: ({}, study.seeds)}
     for error in workshop.train(rivals).values():
         raise error
-    summary = workshop.concluded()
-    verdict = f"{_OUTCOMES[summary['winner']]} {summary['verdict']}"
-    write_text(workshop.folder.tuned, as_toml(study, algo, study.settings | best.settings, verdict))
+    records = [TrialRecord(_name(n), x.values, x.state, x.score) for n, x in enumerate(trials)]
+    summary = workshop.concluded(records)
+    winner = as_toml(study, algo, study.settings | best.settings, summary["verdict"])
+    write_text(workshop.folder.tuned, winner)
     if errors:
         name, error = next(iter(errors.items()))
         message = f"{counted(len(errors), 'trial')} failed. The first, {name}: {error}"
         advice = "If that is the settings' doing, narrow --space."
         summary["findings"].append(asdict(Finding("trials-failed", "warning", message, advice)))
-    described = [
-        {"name": _name(number), "settings": x.settings, "state": x.state, "score": x.score}
-        for number, x in enumerate(trials)
-    ]
-    found = {"settings": best.settings, "config": str(workshop.folder.tuned), "trials": described}
-    return summary | {"verdict": verdict} | found
-
-
-_OUTCOMES = {
-    TUNED: "The search's winner holds up on fresh seeds.",
-    DEFAULTS: "The search's winner does not hold up on fresh seeds: keep the defaults.",
-    None: "On fresh seeds, the search's winner is not clearly better than the defaults.",
-}
+    found = {"settings": best.values, "config": str(workshop.folder.tuned)}
+    return summary | found | {"trials": list(map(asdict, records))}
 
 
 def _name(number: int) -> str:

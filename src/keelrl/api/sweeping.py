@@ -4,13 +4,13 @@ from typing import Any
 
 from keelrl.api.workshop import Workshop
 from keelrl.comparing.pairs import Looks, compare_pairs
-from keelrl.comparing.studies import scored_runs
+from keelrl.comparing.studies import looks_of, scored_runs
 
 
 def run_sweep(workshop: Workshop) -> dict[str, Any]:
     study, active = workshop.study, list(workshop.study.variants)
     first, batch = study.seeds[0], len(study.seeds)
-    looks = Looks(batch, study.looks) if study.looks else None
+    looks = looks_of(study)
     for look in range(1, (study.looks or 1) + 1):
         seeds = list(range(first, first + look * batch))
         refused = workshop.train({name: (study.variants[name], seeds) for name in active})
@@ -18,7 +18,7 @@ def run_sweep(workshop: Workshop) -> dict[str, Any]:
             raise type(error)(f"With {name}: {error}")
         if not looks or not (active := _undecided(workshop, looks)):
             break
-    summary = workshop.concluded(looks)
+    summary = workshop.concluded()
     pairs = summary["comparison"]["pairs"] if summary["comparison"] else []
     return summary | {"decided": bool(pairs) and all(pair["winner"] for pair in pairs)}
 

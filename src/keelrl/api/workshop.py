@@ -1,6 +1,6 @@
 """Plans, trains and compares the runs of one study, on one crew."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, replace
 from typing import Any
@@ -9,9 +9,7 @@ from keelrl.api import arguments
 from keelrl.api.conducting import Commission, train_all
 from keelrl.api.crews import crew_for
 from keelrl.api.outcomes import Callback, interruption
-from keelrl.comparing.comparison import compare_candidates
-from keelrl.comparing.pairs import Looks
-from keelrl.comparing.studies import scored_runs
+from keelrl.comparing.studies import compare_within, scored_runs
 from keelrl.envs.source import EnvSource
 from keelrl.errors import InputError, KeelError
 from keelrl.runs.crew import Crew
@@ -21,7 +19,7 @@ from keelrl.store.files import write_text
 from keelrl.store.findings import Finding
 from keelrl.store.run_folder import RunFolder
 from keelrl.store.settings import with_values
-from keelrl.store.study_folder import StudyConfig, StudyFolder
+from keelrl.store.study_folder import StudyConfig, StudyFolder, TrialRecord
 from keelrl.studies.grid import Changes, apart
 
 Wanted = Mapping[str, tuple[Changes, list[int]]]  # each run's changes and seeds, by its name
@@ -58,7 +56,7 @@ class Workshop:
             raise interruption(RunFolder(self.folder.path))
         return refused
 
-    def concluded(self, looks: Looks | None = None) -> dict[str, Any]:
+    def concluded(self, trials: Sequence[TrialRecord] = ()) -> dict[str, Any]:
         """Calls the doctor for each compared run, compares them, and writes the report."""
         names = self.study.compared
         runs = {name: self.commissions[name].sum_up(self._crew) for name in names}
@@ -67,10 +65,10 @@ class Workshop:
             from keelrl.diagnosis.assessment import assess
             from keelrl.reporting.page import comparison_report
 
-            comparison, shown = compare_candidates(candidates, looks=looks)
+            comparison, shown = compare_within(self.folder, candidates)
             assessments = {str(run.path): assess(run) for own in shown for run in own.runs}
             report = RunFolder(self.folder.path).report
-            write_text(report, comparison_report(shown, comparison, assessments).html)
+            write_text(report, comparison_report(shown, comparison, assessments, trials).html)
         advice = "Mend the cause, then `keelrl resume` on the study tries it again."
         failed = [
             Finding("run-failed", "error", f"{name}: {next(iter(failures.values()))}", advice)

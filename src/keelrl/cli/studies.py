@@ -17,7 +17,9 @@ def sweep(
     env: options.Env = None,
     grid: Annotated[
         list[str] | None,
-        Option(metavar="KEY=A,B,C", help="A setting, algo, with or steps. Repeatable."),
+        Option(
+            metavar="KEY=A,B,C", help="A setting, algo, with, steps or env_args.NAME. Repeatable."
+        ),
     ] = None,
     seeds: Annotated[int | None, Option(metavar="N", help="For each; five by default.")] = None,
     until_decided: Annotated[
@@ -74,7 +76,7 @@ def _run(function: str, ranges: str, given: dict[str, Any]) -> None:
 
     with answer(given.pop("json"), show_study) as give:
         given |= {
-            ranges: split_pairs(f"--{ranges}", given[ranges] or []),
+            ranges: _each_key_once(f"--{ranges}", given[ranges] or []),
             "settings": split_pairs("--set", given["settings"] or []),
             "env_args": options.env_args_of(given["env_args"]),
             "addons": given["addons"] or None,
@@ -82,6 +84,15 @@ def _run(function: str, ranges: str, given: dict[str, Any]) -> None:
         study = getattr(keelrl, function)(**given, callbacks=[StudyLines()])
         give(study.summary)
     exit_if_failed(study.summary)
+
+
+def _each_key_once(flag: str, pairs: list[str]) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for key, values in (x for pair in pairs for x in split_pairs(flag, [pair]).items()):
+        if key in found:
+            raise keelrl.InputError(f"{flag} has {key} twice. Give all its values in one.")
+        found[key] = values
+    return found
 
 
 def exit_if_failed(summary: dict[str, Any]) -> None:

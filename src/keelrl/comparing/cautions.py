@@ -12,7 +12,7 @@ from keelrl.store.history import RunHistory
 from keelrl.wording import listed, rough
 
 UNLIKE_SCALES = 10
-_MORE_SEEDS = "Add seeds: for a run, with `keelrl resume RUN --seeds 10`."
+MORE_SEEDS = "Add seeds: for a run, with `keelrl resume RUN --seeds 10`."
 
 
 def _setting(name: str) -> Callable[[RunHistory], Any]:
@@ -88,16 +88,14 @@ def weak_intervals(candidates: Sequence[Candidate]) -> Iterator[Finding]:
     ]
     if odd:
         message = f"{listed(odd)}, so the intervals cover less often than 95%."
-        advice = f"Look at the probability of improvement, which assumes no shape. {_MORE_SEEDS}"
+        advice = f"Look at the probability of improvement, which assumes no shape. {MORE_SEEDS}"
         yield Finding("odd-shape", "warning", message, advice)
     elif 1 < fewest < TELLING_SEEDS:
         message = (
             f"{fewest} seeds cannot show whether scores are bell-shaped. If some seeds fail "
             "outright, they may all have been missed, and the intervals are then too narrow."
         )
-        yield Finding(
-            "few-seeds", "warning" if fewest < FEW_SEEDS else "note", message, _MORE_SEEDS
-        )
+        yield Finding("few-seeds", "warning" if fewest < FEW_SEEDS else "note", message, MORE_SEEDS)
 
 
 def unlike_scales(candidates: Sequence[Candidate]) -> Iterator[Finding]:

@@ -202,7 +202,8 @@ class Case:
             and training.sd >= 0
             and not training.clearly_above(self.random, self.random.sd / 5)
         ):
-            return "training return never rose above random play's"
+            start = "random play's" if self.cohort.played_randomly else "its first episodes'"
+            return f"training return never rose above {start}"
         if self.seed.seed in self.cohort.lagging:
             return "other seeds did far better"
         return None

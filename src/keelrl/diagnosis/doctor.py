@@ -32,7 +32,18 @@ def diagnose(run: RunHistory) -> list[Finding]:
     of_log = run.config.log.findings if run.config.log else []
     doubts = run.probe.appraisal.findings if run.probe.appraisal else []
     with np.errstate(all="ignore"):
-        return by_severity([*_failures(cases), *of_log, *_signs(cohort, cases), *doubts, *noted])
+        failures = _failures(cases) or _failures_in_random_play(run)
+        return by_severity([*failures, *of_log, *_signs(cohort, cases), *doubts, *noted])
+
+
+def _failures_in_random_play(run: RunHistory) -> list[Finding]:
+    lead = "Training ended well, but the random baseline was lost to a fault of the environment."
+    advice = "Mend it, since a policy may meet it too. `keelrl check` tries the environment alone."
+    return [
+        Finding(found.code, "warning", f"{lead} {found.message}", advice)
+        for found in run.probe.findings
+        if found.code in ("environment-error", "not-finite")
+    ]
 
 
 def _failures(cases: list[Case]) -> list[Diagnosis]:

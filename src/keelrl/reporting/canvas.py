@@ -9,7 +9,7 @@ from typing import Any
 
 import matplotlib as mpl
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, MaxNLocator
+from matplotlib.ticker import Formatter, MaxNLocator
 
 from keelrl.store.files import replacing
 
@@ -66,7 +66,7 @@ def render(plot: Plot, kind: str, *, titled: bool = False) -> bytes:
         axes = figure.add_axes((0.135, 0.45 / height, 0.83, 1 - (0.45 + top) / height))
         for axis in (axes.xaxis, axes.yaxis):
             axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
-            axis.set_major_formatter(FuncFormatter(short))
+            axis.set_major_formatter(_InOneUnit())
         axes.grid(axis="y")
         plot.draw(axes)
         if labels := axes.get_legend_handles_labels()[1]:
@@ -87,9 +87,19 @@ def save_plot(plot: Plot, path: Path) -> None:
         scratch.write_bytes(render(plot, path.suffix[1:].lower(), titled=True))
 
 
-def short(value: float, _: Any = None) -> str:
-    """A tick's label."""
-    size = abs(value)
+class _InOneUnit(Formatter):
+    """Or an axis would read 1000, 1500, 2k."""
+
+    def __call__(self, value: float, pos: Any = None) -> str:
+        return short(value)
+
+    def format_ticks(self, values: Any) -> list[str]:
+        return [short(x, size=max(map(abs, values))) for x in values]
+
+
+def short(value: float, _: Any = None, *, size: float | None = None) -> str:
+    """A tick's label, in the unit that suits `size`."""
+    size = size if size and value else abs(value)
     unit, suffix = (1e6, "M") if 1e6 <= size < 1e9 else (1e3, "k") if 2e3 <= size < 1e6 else (1, "")
     return f"{value / unit:.5g}{suffix}".replace("e+0", "e").replace("e-0", "e-").replace("-", "−")
 

@@ -27,6 +27,7 @@ def draw_seeds(
     scores: Mapping[str, Sequence[float]],
     described: Sequence[Any],
     colours: Sequence[str],
+    centre: str,
 ) -> None:
     """Each candidate's seeds as dots, beside its score and that score's interval."""
     for place, (own, colour) in enumerate(zip(scores.values(), colours, strict=False)):
@@ -35,7 +36,9 @@ def draw_seeds(
         if score["ci95"]:
             name = None if place else "95% interval"
             axes.plot([place + 0.16] * 2, score["ci95"], color=INK, lw=1.6, label=name)
-        axes.plot(place + 0.16, score["value"], "D", color=INK, ms=5)
+        axes.plot(
+            place + 0.16, score["value"], "D", color=INK, ms=5, label=None if place else centre
+        )
     _name_places(axes, tick_names(list(scores)))
 
 

@@ -102,10 +102,9 @@ class Gallery:
             candidate.name: [score for own in candidate.by_task.values() for score in own]
             for candidate in self._candidates
         }
-        draw = partial(
-            distributions.draw_seeds, scores=scores, described=described, colours=colours
-        )
         centre = "interquartile mean" if comparison["tasks"] else "mean"
+        shown = {"described": described, "colours": colours, "centre": centre}
+        draw = partial(distributions.draw_seeds, scores=scores, **shown)
         caption = f"A dot is a seed, and a diamond the {centre}."
         plots = [Plot("final-returns", "Final scores", caption, draw)]
         if comparison["tasks"]:

@@ -20,7 +20,7 @@ def tick_names(names: Sequence[str]) -> list[str]:
     """On up to two lines."""
     most = max(AXIS_LETTERS // len(names), 4)
     return [
-        "\n".join(label(x, most) for x in (name.split(" ", 1) if len(name) > most else [name]))
+        "\n".join(label(x, most) for x in (name.split(" ", 1) if len(name) > most - 2 else [name]))
         for name in _shortened(names, most)
     ]
 

@@ -15,6 +15,7 @@ from keelrl.reporting.command import command_for, missing_from_command
 from keelrl.reporting.gallery import Gallery, anchor
 from keelrl.reporting.gate import gate_plots, most_rejected
 from keelrl.stats import describe_scores
+from keelrl.store.study_folder import TrialRecord
 from keelrl.version import __version__
 
 MADE_BY = '<meta name="generator" content="keelrl'
@@ -42,12 +43,11 @@ def comparison_report(
     candidates: Sequence[Candidate],
     comparison: Mapping[str, Any],
     assessments: Mapping[str, Mapping[str, Any]],
+    trials: Sequence[TrialRecord] = (),
 ) -> Report:
     """`assessments` has one for each run, under its path."""
-    gallery = Gallery(candidates, [])
-    return _report(
-        "comparison.html", gallery, comparison, candidates=candidates, assessments=assessments
-    )
+    values = {"candidates": candidates, "assessments": assessments, "trials": trials}
+    return _report("comparison.html", Gallery(candidates, []), comparison, **values)
 
 
 def _report(

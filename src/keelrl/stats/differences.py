@@ -27,9 +27,9 @@ def difference(a: ArrayLike, b: ArrayLike, *, paired: bool = False) -> Differenc
     value, groups = first.mean() - second.mean(), [first - second] if paired else [first, second]
     if min(map(len, groups)) < 2:
         return Difference(value=float(value), ci95=None, p=None, sd=None)
-    variances = np.array([group.var(ddof=1) for group in groups])
-    sizes = np.array([len(group) for group in groups])
     # Equal scores can differ in their last bits once they have been averaged.
+    variances = np.array([(group - group[0]).var(ddof=1) for group in groups])
+    sizes = np.array([len(group) for group in groups])
     value = 0.0 if abs(value) <= 1e-12 * np.abs(first).max() else value
     return t_test(value, variances / sizes, sizes - 1, sd=math.sqrt(variances.mean()))
 

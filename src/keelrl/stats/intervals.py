@@ -33,7 +33,7 @@ def t_interval(scores: ArrayLike) -> Interval | None:
     values = as_scores(scores)
     if len(values) < 2:
         return None
-    reach = t95(len(values) - 1) * values.std(ddof=1) / np.sqrt(len(values))
+    reach = t95(len(values) - 1) * _deviation(values) / np.sqrt(len(values))
     return float(values.mean() - reach), float(values.mean() + reach)
 
 
@@ -46,7 +46,7 @@ def describe_scores(scores: ArrayLike) -> dict[str, Any]:
     return {
         "mean": float(values.mean()),
         "ci95": interval and list(interval),
-        "sd": interval and float(values.std(ddof=1)),
+        "sd": interval and _deviation(values),
         "median": median,
         "quartiles": [low, high],
         "best": float(values.max()),
@@ -79,3 +79,8 @@ def mean_of(values: ArrayLike) -> dict[str, Any]:
     """`{value, ci95, count}`."""
     scores = describe_scores(values)
     return {"value": scores["mean"], "ci95": scores["ci95"], "count": np.size(values)}
+
+
+def _deviation(values: np.ndarray) -> float:
+    """Exactly 0 for equal scores, whose mean may be off in its last bit."""
+    return float((values - values[0]).std(ddof=1))

@@ -51,6 +51,9 @@ def read_config_file(path: Path, keys: tuple[str, ...]) -> dict[str, Any]:
     for name, value in options.items():
         if name in TABLES and not isinstance(value, dict):
             raise InputError(f"In {path}, {name} must be a table: put [{name}] above its lines.")
+        if name not in keys and name not in _STUDY_KEYS and name in SWEEP_KEYS + TUNE_KEYS:
+            command = "sweep" if name in SWEEP_KEYS else "tune"
+            raise InputError(f"{path} has {name}, which only `keelrl {command}` takes.")
         if name not in keys:
             hint = f"A setting goes under [settings]; the options are {', '.join(keys)}."
             raise unknown_name(f"option in {path}:", name, keys, hint)

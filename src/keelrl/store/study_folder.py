@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from keelrl.store.files import read_json, validated, write_json
 from keelrl.store.run_config import FORMAT
-from keelrl.store.run_folder import require_known_format
+from keelrl.store.run_folder import RunFolder, require_known_format
 
 TUNED, DEFAULTS = "tuned", "defaults"
 
@@ -37,6 +37,14 @@ class StudyConfig:
 
 
 @dataclasses.dataclass(frozen=True)
+class TrialRecord:
+    name: str
+    settings: dict[str, Any]
+    state: str
+    score: float | None
+
+
+@dataclasses.dataclass(frozen=True)
 class StudyFolder:
     path: Path
 
@@ -61,6 +69,12 @@ class StudyFolder:
     def read_config(self) -> StudyConfig:
         stored = require_known_format(read_json(self.config), self.path)
         return validated(StudyConfig, stored, self.config)
+
+    def read_trials(self) -> list[TrialRecord]:
+        """Of a search that has ended."""
+        summary = RunFolder(self.path).summary
+        stored = read_json(summary).get("trials", []) if summary.exists() else []
+        return validated(list[TrialRecord], stored, summary)
 
 
 def folder_name(variant: str) -> str:

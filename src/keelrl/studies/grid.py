@@ -34,12 +34,17 @@ def expanded(grid: Mapping[str, Any], variants: Mapping[str, Any]) -> dict[str, 
     for name, own in variants.items():
         if not isinstance(own, Mapping):
             raise InputError(f"The variant {name} must be a table: put [variants.{name}] above it.")
+        if both := axes.keys() & flatten_settings(own).keys():
+            raise InputError(f"{min(both)} is in the grid and in the variant {name}. Drop one.")
     count = math.prod(map(len, axes.values())) * (len(variants) or 1)
     if not 2 <= count <= MAX_CANDIDATES:
         raise InputError(
             f"A sweep tries 2 to {MAX_CANDIDATES} things, and this has {count:,}. "
-            + ("Give it --grid KEY=A,B,C." if count < 2 else "For more, use `keelrl tune`.")
+            + ("List them, as in --grid KEY=A,B,C. " if count < 2 else "")
+            + "To search a range or a large grid, use `keelrl tune`."
         )
+    for name, values in axes.items():
+        _require_distinct(name, values)
     found = []
     for (title, own), point in product((variants or {"": {}}).items(), product(*axes.values())):
         changes = dict(zip(axes, point, strict=True))
@@ -59,6 +64,15 @@ def apart(changes: Changes) -> tuple[Changes, dict[str, Any]]:
         if name.startswith(_OF_ENV)
     }
     return {name: x for name, x in changes.items() if not name.startswith(_OF_ENV)}, args
+
+
+def _require_distinct(name: str, values: list[Any]) -> None:
+    read = [as_literal(x) if isinstance(x, str) else x for x in values]
+    read = [x if isinstance(x, int | float) else repr(x) for x in read]
+    for given, value in zip(values, read, strict=True):
+        if (times := read.count(value)) > 1:
+            words = _words(name, given)
+            raise InputError(f"{words} stands {times} times in the grid. Give each value once.")
 
 
 def _words(name: str, value: Any) -> str:

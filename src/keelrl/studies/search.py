@@ -8,6 +8,7 @@ import numpy as np
 
 from keelrl.errors import missing_extra
 from keelrl.store.history import Curve
+from keelrl.store.values import as_literal
 from keelrl.studies.spaces import Space
 
 CHECKS = 10
@@ -24,6 +25,12 @@ class Trial:
     @property
     def settings(self) -> dict[str, Any]:
         return {k: float(f"{x:.3g}") if isinstance(x, float) else x for k, x in self.point.items()}
+
+    @property
+    def values(self) -> dict[str, Any]:
+        """The settings for a program to read: Optuna is given a list's options as text."""
+        read = {k: as_literal(x) if isinstance(x, str) else x for k, x in self.settings.items()}
+        return {k: list(x) if isinstance(x, tuple) else x for k, x in read.items()}
 
     def observe(self, curve: Curve, steps: int, *, pruned: bool) -> None:
         """Its score is the mean of its later checks: the best alone would reward luck."""

@@ -61,6 +61,12 @@ def space_for(algo: str, given: Mapping[str, Any], fixed: Mapping[str, Any]) -> 
 
 
 def _dimension(name: str, given: Any) -> tuple[float, float] | list[str]:
+    if isinstance(given, tuple) and len(given) == 2:
+        low, high = given
+        raise InputError(
+            f"{name}={given} could mean two things. Give '{low}:{high}' for a range, or "
+            f"{list(given)} for two options."
+        )
     if not isinstance(given, str) or ":" not in given:
         return list(dict.fromkeys(map(typed, listed_values(name, given))))
     low, high = (as_literal(end.strip()) for end in given.split(":", 1))

@@ -98,12 +98,14 @@ def q_stuck_at_zero(case: Case) -> Sign | None:
     faster = 3 if 3 * case.setting("lr") <= 1 else 1  # a table's lr stops at 1
     cure = case.remedy(target_period=1 / 4, tau=4, lr=faster, updates=2, train_every=1 / 2)
     stuck = abs(q) < NEAR_ZERO * abs(earned.mean) and abs(earned.mean) > earned.sd / 2
+    # Then Q is right about the greedy policy, and exploring is what costs.
+    stuck = stuck and not q * earned.mean < 0 < q * case.score.mean
     if not stuck or case.seed.learns_other_rewards or not case.suspects(cure):
         return None
     return Sign(
         f"Q ended at {rough(q)}, and the discounted return really earned was {rough(earned.mean)}.",
-        "Later rewards are not passed back: the target network barely moves, or the targets leave "
-        "out the next state's value.",
+        "Later rewards are not passed back: the values in the targets barely move, or the targets "
+        "leave out the next state's value.",
         cure,
         signal="q",
         steps=case.since(0.8),
