@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import pytest
 
 import keelrl
 from benchmarks.error_rates import names_a_winner
+from keelrl.cli.comparisons import show_comparison
 from tests.helpers import codes, command, train
 
 NOISE = np.array([-2, -1, 0, 1, 2]) / np.sqrt(2.5)  # mean 0, deviation 1
@@ -103,6 +105,14 @@ def test_a_seed_that_never_reaches_the_mark_counts_as_the_slowest():
 def test_two_humps_get_a_warning():
     answer = keelrl.compare(table("a", [500, 499, 498, 20, 22]), table("b", 100 + NOISE))
     assert codes(answer) == ["odd-shape"]
+
+
+def test_of_many_pairs_the_terminal_shows_the_leader_s(capsys):
+    rows = [f"x{n},{seed},{10 * n + seed}" for n in range(6) for seed in range(3)]
+    Path("six.csv").write_text("\n".join(["algo,seed,score", *rows]))
+    show_comparison(keelrl.compare("six.csv"))
+    shown = capsys.readouterr().out
+    assert re.findall(r"^  x\d +(x\d) ", shown, re.M) == ["x5"] * 5 and "have all 15" in shown
 
 
 def test_runs_are_paired_by_design_and_their_conditions_are_checked():

@@ -5,11 +5,18 @@ from typing import Any
 from keelrl.cli.text import say, say_wrapped, show_findings, show_table
 from keelrl.wording import counted, number, span
 
+MOST_PAIRS = 10
+
 
 def show_comparison(comparison: dict[str, Any]) -> None:
     (_show_tasks if comparison["tasks"] else _show_candidates)(comparison)
     say()
-    (_show_pair if len(comparison["pairs"]) == 1 else _show_pairs)(comparison["pairs"])
+    if len(pairs := comparison["pairs"]) > MOST_PAIRS:
+        leader = max(comparison["candidates"], key=lambda own: own["score"]["value"])["name"]
+        _show_pairs([pair for pair in pairs if leader in (pair["a"], pair["b"])])
+        say(f"  These are the leader's pairs. The report and --json have all {len(pairs):,}.")
+    else:
+        (_show_pair if len(pairs) == 1 else _show_pairs)(pairs)
     say()
     show_findings(comparison["findings"])
     if comparison["findings"]:

@@ -19,10 +19,9 @@ def legend_names(names: Sequence[str]) -> list[str]:
 def tick_names(names: Sequence[str]) -> list[str]:
     """On up to two lines."""
     most = max(AXIS_LETTERS // len(names), 4)
-    return [
-        "\n".join(label(x, most) for x in (name.split(" ", 1) if len(name) > most - 2 else [name]))
-        for name in _shortened(names, most)
-    ]
+    names = _shortened(names, most)
+    breaks = int(max(map(len, names)) > most - 2)
+    return ["\n".join(label(x, most) for x in name.split(" ", breaks)) for name in names]
 
 
 def with_room_for(plot: Plot, entries: Sequence[str]) -> Plot:
