@@ -112,7 +112,9 @@ def test_of_many_pairs_the_terminal_shows_the_leader_s(capsys):
     Path("six.csv").write_text("\n".join(["algo,seed,score", *rows]))
     show_comparison(keelrl.compare("six.csv"))
     shown = capsys.readouterr().out
-    assert re.findall(r"^  x\d +(x\d) ", shown, re.M) == ["x5"] * 5 and "have all 15" in shown
+    assert (
+        re.findall(r"^  \S+:x\d +\S+:(x\d) ", shown, re.M) == ["x5"] * 5 and "have all 15" in shown
+    )
 
 
 def test_runs_are_paired_by_design_and_their_conditions_are_checked():
