@@ -3,6 +3,7 @@ import os
 import shutil
 import tempfile
 from contextlib import suppress
+from importlib.metadata import version
 
 import pytest
 from hypothesis import settings
@@ -11,10 +12,12 @@ from hypothesis import settings
 os.environ["PJRT_NPROC"] = "1"
 os.environ["JAX_PLATFORMS"] = "cpu"
 # Tests compile much and run little, and XLA's older code generator compiles in half the time.
-os.environ["XLA_FLAGS"] = (
-    "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
-    " --xla_backend_optimization_level=1"
-)
+# Later versions abort on a flag that they no longer have.
+if version("jaxlib").startswith("0.10."):
+    os.environ["XLA_FLAGS"] = (
+        "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
+        " --xla_backend_optimization_level=1"
+    )
 # Or each of the many child processes would compile the source again.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 if "KEELRL_CACHE" not in os.environ:
