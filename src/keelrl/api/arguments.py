@@ -147,7 +147,7 @@ def stored_source(config: RunConfig, env: Any, env_args: Any) -> EnvSource:
     try:
         source = find_source(config.env_ref if env is None else env, args)
     except InputError as error:
-        moved = " If the run's environment has moved, give it with --env." * (env is None)
+        moved = "\nIf the run's environment has moved, give it with --env." * (env is None)
         raise InputError(f"{error}{moved}") from None
     same = env is None or source.name.rpartition(":")[2] == config.env.rpartition(":")[2]
     if same and source.instance is None:
