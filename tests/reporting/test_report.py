@@ -57,6 +57,11 @@ def test_findings_come_before_the_plots_and_are_marked_on_them():
     assert marked == ["kl"] and 'href="#kl"' in page
 
 
+def test_a_falling_temperature_is_drawn_by_powers_of_ten():
+    svg = pictures(page_of(history("sac", temperature=np.geomspace(0.1, 0.0008, 100))))
+    assert {"0.1", "0.01", "0.001"} <= set(re.findall(r"(?:>|<!-- )([\d.]+)", svg["temperature"]))
+
+
 def test_users_text_stays_text():
     run = history("ppo", **{NASTY: np.arange(100.0)})
     Path("t.csv").write_text(f"algo,seed,step,return\n{NASTY},0,1,1\n{NASTY},0,2,2\n_b,0,2,3\n")

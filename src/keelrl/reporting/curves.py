@@ -28,6 +28,7 @@ def draw_curves(
     levels: Mapping[str, float | None] | None = None,
     findings: Sequence[Mapping[str, Any]] = (),
     limits: tuple[float, float] | None = None,
+    widest_linear: float = 1000,
 ) -> None:
     for group in groups:
         curves = [_thinned(curve) for curve in group.curves]
@@ -54,7 +55,8 @@ def draw_curves(
     if limits:
         axes.set_ylim(limits)
     else:
-        _fit_scale(axes, np.concatenate([x.values for group in groups for x in group.curves]))
+        values = np.concatenate([x.values for group in groups for x in group.curves])
+        _fit_scale(axes, values, widest_linear)
 
 
 def median_curve(curves: Sequence[Curve]) -> Curve:
@@ -85,10 +87,10 @@ def _mark(axes: Any, finding: Mapping[str, Any]) -> None:
         axes.axhline(finding["level"], color=ALERT, lw=1, ls="--")
 
 
-def _fit_scale(axes: Any, values: np.ndarray) -> None:
+def _fit_scale(axes: Any, values: np.ndarray, widest_linear: float) -> None:
     """A signal that spans many powers of ten would otherwise be one spike."""
     sizes = np.abs(values[values != 0])
-    if len(sizes) and sizes.max() > 1000 * np.quantile(sizes, 0.1) and values.min() > 0:
+    if len(sizes) and sizes.max() > widest_linear * np.quantile(sizes, 0.1) and values.min() > 0:
         axes.set_yscale("log")
         axes.yaxis.set_major_formatter(FuncFormatter(short))
         axes.yaxis.set_minor_locator(NullLocator())

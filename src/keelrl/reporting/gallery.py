@@ -145,6 +145,8 @@ class Gallery:
         findings = [x for x in self._findings if x.get("signal") == signal]
         if signal == "explained_variance":  # it plunges where the returns hardly vary
             options["limits"] = (-1.05, 1.05)
+        if signal == "temperature":  # it is learned as a logarithm
+            options["widest_linear"] = 20
         draw = partial(draw_curves, groups=groups, findings=findings, **options)
         plot = Plot(anchor(signal), title, caption, draw)
         if groups and not self._alone:
