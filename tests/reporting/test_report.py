@@ -9,12 +9,13 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
 
 import keelrl
 from keelrl.comparing.candidate import Candidate
 from keelrl.diagnosis.assessment import assess
 from keelrl.reporting.canvas import Plot, render
-from keelrl.reporting.curves import median_curve
+from keelrl.reporting.curves import Lines, draw_curves, median_curve
 from keelrl.reporting.naming import legend_names, tick_names
 from keelrl.reporting.page import run_report
 from keelrl.store.history import Curve
@@ -60,6 +61,14 @@ def test_findings_come_before_the_plots_and_are_marked_on_them():
 def test_a_falling_temperature_is_drawn_by_powers_of_ten():
     svg = pictures(page_of(history("sac", temperature=np.geomspace(0.1, 0.0008, 100))))
     assert {"0.1", "0.01", "0.001"} <= set(re.findall(r"(?:>|<!-- )([\d.]+)", svg["temperature"]))
+
+
+@pytest.mark.parametrize(("last", "scale"), [(500, "linear"), (1e9, "symlog")])
+def test_one_diverging_seed_does_not_flatten_the_others(last, scale):
+    steps, axes = np.arange(100.0), Figure().subplots()
+    curves = [Curve(steps, np.linspace(-50, end, 100)) for end in (50, 60, last)]
+    draw_curves(axes, [Lines("q", "blue", curves)])
+    assert axes.get_yscale() == scale and axes.get_ylim()[0] > -1000
 
 
 def test_users_text_stays_text():

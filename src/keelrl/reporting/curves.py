@@ -90,7 +90,15 @@ def _mark(axes: Any, finding: Mapping[str, Any]) -> None:
 def _fit_scale(axes: Any, values: np.ndarray, widest_linear: float) -> None:
     """A signal that spans many powers of ten would otherwise be one spike."""
     sizes = np.abs(values[values != 0])
-    if len(sizes) and sizes.max() > widest_linear * np.quantile(sizes, 0.1) and values.min() > 0:
+    if not len(sizes):
+        return
+    if values.min() > 0 and sizes.max() > widest_linear * np.quantile(sizes, 0.1):
         axes.set_yscale("log")
-        axes.yaxis.set_major_formatter(FuncFormatter(short))
-        axes.yaxis.set_minor_locator(NullLocator())
+    elif sizes.max() > 10 * widest_linear * (usual := np.quantile(sizes, 0.25)):
+        axes.set_yscale("symlog", linthresh=10 ** np.ceil(np.log10(usual)), linscale=2)
+        axes.yaxis.get_major_locator().set_params(numticks=6)
+    else:
+        return
+    axes.autoscale_view(scalex=False)
+    axes.yaxis.set_major_formatter(FuncFormatter(short))
+    axes.yaxis.set_minor_locator(NullLocator())
