@@ -47,3 +47,21 @@ class Match(Constant):
         obs, state = self.reset(key, params)
         reward = (action == (sign[0] > 0)).astype(float)
         return obs, state, reward, True, False, {"final_observation": sign}
+
+
+class Gated(Constant):
+    """Three actions, of which the time forbids one. That one pays 100, and the others 1."""
+
+    def __init__(self, allow=True):
+        super().__init__()
+        self.allow = allow
+
+    def action_space(self, params):
+        return SimpleNamespace(n=3)
+
+    def action_masks(self, time, params):
+        return (jnp.arange(3) != time % 3) & (self.allow | (time < 2))
+
+    def step_env(self, key, time, action, params):
+        obs, after, _, ended, info = super().step_env(key, time, action, params)
+        return obs, after, jnp.where(action == time % 3, 100.0, 1.0), ended, info

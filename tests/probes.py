@@ -45,6 +45,12 @@ class Probe(gym.Env):
         return self.state, float(reward), bool(terminated), self.time >= 5, {}
 
 
+def batched(continuous, delayed):
+    """Four of them, with next-step autoreset. The wrapper keeps keelrl from resetting one alone."""
+    members = [lambda: Probe(continuous, delayed)] * 4
+    return gym.vector.VectorWrapper(gym.vector.SyncVectorEnv(members))
+
+
 class Params(NamedTuple):
     max_steps_in_episode: int = 5
 

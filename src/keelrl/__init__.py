@@ -7,6 +7,7 @@ quick. docs/reference/api.md describes them.
 import importlib
 from typing import TYPE_CHECKING
 
+from keelrl.common import forks as _forks
 from keelrl.errors import InputError, KeelError, RunError
 from keelrl.version import __version__
 
@@ -100,6 +101,8 @@ __all__ = [
     "train",
     "tune",
 ]
+
+_forks.watch_for_forks()
 
 
 def __getattr__(name: str) -> object:

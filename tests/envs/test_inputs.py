@@ -12,6 +12,7 @@ import keelrl
 from keelrl.envs.autoreset import AutoresetEnvs
 from keelrl.envs.factory import resolve_env
 from keelrl.envs.gymnasium_vector import VectorEnvs
+from keelrl.envs.observation_buffer import flat_mask
 from keelrl.envs.sync_vector import SyncEnvs
 from tests import jax_envs, toy_envs
 from tests.helpers import (
@@ -167,11 +168,62 @@ def test_a_masked_action_is_never_taken(algo, by_method):
     assert (policy(0, mask=[0, 0, 1, 1]), policy(2, mask=[0, 1, 1, 0])) == (3, 2)
     sampled, _ = policy.predict(np.zeros(200, int), action_masks=np.tile([0, 1, 0, 0], (200, 1)))
     assert (sampled == 1).all()
+    with pytest.raises(keelrl.InputError, match="one action mask for 4 observations"):
+        policy.predict(np.zeros(4, int), action_masks=[0, 1, 0, 0])
 
 
-def test_a_mask_that_allows_nothing_is_an_error():
+@pytest.mark.slow
+@pytest.mark.parametrize("algo", ["ppo", "dqn"])
+def test_a_masked_action_is_never_taken_on_the_compiled_loop(algo):
+    run = train(jax_envs.Gated, algo, settings={"diagnose": True})
+    assert json.loads((run.path / "config.json").read_text())["loop"] == "compiled"
+    assert run.mean == 5 and {row["reward"] for row in metrics(run)} == {1}
+    baselines = json.loads((run.path / "baselines.json").read_text())["baselines"]
+    assert {score for x in baselines for score in x["returns"]} == {5}
+
+
+@pytest.mark.slow
+def test_a_jax_mask_method_may_leave_out_the_params_and_another_kind_is_named():
+    class WithoutParams(jax_envs.Gated):
+        def action_masks(self, time):
+            return super().action_masks(time, None)
+
+    class WithoutState(jax_envs.Gated):
+        def action_masks(self):
+            raise NotImplementedError
+
+    assert train(WithoutParams).mean == 5
+    events = []
+    train(WithoutState, callbacks=[events.append])
+    assert "action_masks is not obeyed" in str(events[0].values["notes"])
+
+
+@pytest.mark.parametrize("mask", [[-np.inf, 0], [np.nan, 1], ["false", "true"], [-1, 1], [None, 1]])
+def test_a_mask_that_is_not_flags_is_refused(mask):
+    with pytest.raises(keelrl.InputError, match="Give True or 1 for each allowed option"):
+        flat_mask(mask, (2,))
+
+
+@pytest.mark.parametrize("mask", [[0, 1], [0.0, 1.0], [False, True], [0, 7], ["0", "1"]])
+def test_a_mask_allows_what_is_above_zero(mask):
+    assert flat_mask(mask, (2,)).tolist() == [False, True]
+
+
+@pytest.mark.slow
+def test_a_jax_run_that_read_no_masks_goes_on_without_them():
+    run = train(jax_envs.Gated, settings={"action_mask": False})
+    config = json.loads((run.path / "config.json").read_text())
+    config["settings"]["action_mask"] = True
+    (run.path / "config.json").write_text(json.dumps(config))
+    assert keelrl.resume(run, steps=320, workers=0).seeds[0]["steps"] == 320
+
+
+@pytest.mark.parametrize(
+    "env", [toy_envs.Gated, pytest.param(jax_envs.Gated, marks=pytest.mark.slow)]
+)
+def test_a_mask_that_allows_nothing_is_an_error(env):
     with pytest.raises(keelrl.InputError, match="allows no action"):
-        train(toy_envs.Gated, env_args={"allow": False})
+        train(env, env_args={"allow": False})
 
 
 @pytest.mark.slow

@@ -12,7 +12,7 @@ import pytest
 from jax.stages import Lowered
 
 import keelrl
-from keelrl.runs.build import compile_cache
+from keelrl.runs.build import compile_cache, compile_options
 
 EDITED = [
     "core/algorithms/ppo.py",
@@ -84,7 +84,7 @@ def test_editing_the_source_changes_the_key_and_copying_it_does_not(tmp_path, mo
 def test_a_user_s_program_returns_the_class_as_it_is_defined_now(monkeypatch):
     """Editing the file of an algorithm, or running a notebook's cell again, makes a new class."""
     compiled, compile_now = [], compile_cache._compile
-    monkeypatch.setattr(compile_cache, "_compile", lambda x: compiled.append(x) or compile_now(x))
+    monkeypatch.setattr(compile_cache, "_compile", lambda *x: compiled.append(x) or compile_now(*x))
 
     def run(kind):
         step = compile_cache.CachingCompiler(None)(lambda x: kind(x + 1), "redefined")
@@ -99,7 +99,8 @@ def test_the_optimisation_level_is_1_unless_xla_flags_names_another(monkeypatch)
     levels, compile_now = [], Lowered.compile
 
     def recording(lowered, options):
-        levels.append(options["xla_backend_optimization_level"])
+        if len(options) > 1:  # a single one is only being tried
+            levels.append(options["xla_backend_optimization_level"])
         return compile_now(lowered, options)
 
     jax.devices()  # XLA reads its flags when it starts
@@ -108,3 +109,8 @@ def test_the_optimisation_level_is_1_unless_xla_flags_names_another(monkeypatch)
         monkeypatch.setenv("XLA_FLAGS", flags)
         compile_cache.CachingCompiler("levels")(lambda x: x + 1, "levels")(np.float32(0))
     assert levels == [1, 2]  # the third was in the cache
+
+
+def test_options_that_this_xla_lacks_are_left_out():
+    options = {"xla_backend_optimization_level": 1}
+    assert compile_options.known(options | {"xla_cpu_no_such_option": True}) == options

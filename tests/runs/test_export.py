@@ -1,5 +1,6 @@
 import gymnasium as gym
 import imageio_ffmpeg
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from flax import linen as nn
@@ -70,6 +71,31 @@ def test_a_user_s_network_trains_loads_and_exports():
     with pytest.raises(keelrl.InputError, match="network="):
         keelrl.load(run)
     assert_same_actions(run, gym.make("Pendulum-v1"), 50, network=Residual)
+
+
+class Shuffled(nn.Module):
+    hidden: tuple
+
+    @nn.compact
+    def __call__(self, x):
+        x = nn.Dense(6)(x)
+        return jnp.tile(x[..., ::2], 2) + jnp.flip(x, -1) * x[..., np.array([0, 0, 5, 1, 2, 2])]
+
+
+class Sorted(nn.Module):
+    hidden: tuple
+
+    @nn.compact
+    def __call__(self, x):
+        return jnp.sort(nn.Dense(6)(x))
+
+
+@pytest.mark.slow
+def test_any_rearrangement_exports_and_an_unknown_operation_is_named():
+    run = train("Pendulum-v1", network=Shuffled, settings={"lr": 0.1})
+    assert_same_actions(run, gym.make("Pendulum-v1"), 20, network=Shuffled)
+    with pytest.raises(keelrl.InputError, match="operation 'sort'"):
+        keelrl.export(train("Pendulum-v1", network=Sorted), out="sorted.onnx", network=Sorted)
 
 
 @pytest.mark.slow

@@ -67,3 +67,8 @@ def test_a_run_stores_the_fitted_values_beside_the_user_s_and_gains_no_memory():
 def test_a_named_algorithm_a_short_run_and_an_object_keep_the_usual_defaults(case):
     found = stored_settings(**case)
     assert (found["activation"], found["anneal_entropy"]) == ("tanh", False)
+
+
+def test_ppo_gets_a_bounded_activation_if_rewards_are_sparse():
+    found = [fitted("ppo", replace(SHORT, sparse=sparse)) for sparse in (False, True)]
+    assert [x["activation"] for x in found] == ["relu", "tanh"]

@@ -12,7 +12,12 @@ import keelrl
 from keelrl.common.lazy import Lazy
 from keelrl.runs.kind import RunKind
 
-MODULES = ("keelrl.runs.jobs", "keelrl.offline_rl.jobs", "keelrl.llm.launch")
+MODULES = (
+    "keelrl.runs.jobs",
+    "keelrl.offline_rl.jobs",
+    "keelrl.llm.launch",
+    "keelrl.runs.acting.stored",
+)
 
 
 def declarations():

@@ -11,6 +11,7 @@ from gymnasium.wrappers import TransformReward
 import keelrl
 from keelrl.core.algorithms.ppo import PPO
 from keelrl.core.loops.agent import Agent, PolicyState
+from keelrl.runs.acting.jax_actor import JaxActor
 from keelrl.runs.policy import Policy
 from tests import toy_envs
 from tests.helpers import ROOT, constant_output, context_of, task_of, train, weights
@@ -26,7 +27,7 @@ def fixed_policy(actions, odds, **options):
     shapes = jax.eval_shape(lambda: algorithm.init(context_of(task)).policy)
     zeros = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes)
     constant_output(zeros["params"]["logits"], np.log(odds))
-    return Policy(Agent(task, algorithm), PolicyState(zeros, None))
+    return Policy(JaxActor(Agent(task, algorithm), PolicyState(zeros, None)))
 
 
 def stop_at_once(event):

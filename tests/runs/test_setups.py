@@ -27,7 +27,7 @@ def setups(measured, actions, obs=VECTOR, budget=AMPLE, given=()):
         (CHEAP, SIZES, VECTOR, "ppo dqn ars"),
         (FIXED, SIZES, VECTOR, "ppo ppo+returns ars dqn"),
         (CHEAP, MIXED, VECTOR, "ppo ars"),
-        (PHYSICS, VECTOR, VECTOR, "sac+short-horizon ppo ars sac"),
+        (PHYSICS, VECTOR, VECTOR, "sac+short-horizon ppo ars"),
         (replace(PHYSICS, time_limit=50), VECTOR, VECTOR, "sac ppo"),
         (replace(PHYSICS, terminated_share=1), VECTOR, VECTOR, "sac ppo"),
         (replace(CHEAP, sparse=True), SIZES, VECTOR, "dqn+held-noise ppo"),

@@ -14,6 +14,7 @@ import pytest
 import keelrl
 from benchmarks import protocol
 from keelrl.common.storage.run_folder import RunFolder
+from keelrl.core import registry
 from keelrl.runs.build import compile_cache
 from keelrl.runs.evaluate import evaluator
 from keelrl.runs.recipes import recipes
@@ -89,13 +90,11 @@ def test_training_selection_and_the_final_score_share_no_episode():
 
 def test_the_benchmark_stops_its_peers_by_the_same_rule():
     defaults = {x["name"]: x["default"] for x in keelrl.describe("ppo")["run_settings"]}
-    ours = defaults["evaluations"], defaults["eval_episodes"], defaults["confirm_episodes"]
-    assert ours == (protocol.CHECKS_PER_BUDGET, protocol.CHECK_EPISODES, protocol.CONFIRM_EPISODES)
-    assert evaluator.FIRST_SELECTION_SEED == protocol.FIRST_CHECK_SEED
-    assert evaluator.FIRST_CONFIRMATION_SEED == protocol.FIRST_CONFIRM_SEED
-    assert evaluator.FIRST_FINAL_SEED == protocol.FIRST_FINAL_SEED
-    for task in protocol.TASKS.values():
-        assert not recipes()[task.env][task.algo].keys() & defaults.keys()
+    ours = defaults["eval_episodes"], defaults["confirm_episodes"], evaluator.FINAL_EPISODES
+    assert ours == (protocol.CHECK_EPISODES, protocol.CONFIRM_EPISODES, protocol.FINAL_EPISODES)
+    for algo, every in protocol.CHECK_EVERY.items():
+        steps = registry.instantiate("algorithm", algo).default_steps
+        assert steps == every * defaults["evaluations"]
 
 
 def test_the_score_is_the_best_policy_s_on_the_real_environment():
@@ -131,6 +130,38 @@ def test_a_pass_must_be_confirmed_on_fresh_episodes():
 
     (seed,) = train(Flattering, stop_at=10).seeds
     assert (seed["selection_return"], seed["ended"]) == (20, "budget")
+
+
+@pytest.mark.parametrize(("spread", "played"), [(0, 20), (1, 20), (2, 40), (3, 100), (9, 100)])
+def test_a_confirmation_stops_three_standard_errors_from_the_threshold(spread, played):
+    """Returns of 1 ± spread have a standard error of spread / √(episodes − 1)."""
+    confirming = set()
+
+    class Alternating(toy_envs.Walk):
+        def step(self, action):
+            obs, _, _, _, info = super().step(action)
+            seed = self.np_random_seed
+            if evaluator.FIRST_CONFIRMATION_SEED <= seed < evaluator.FIRST_FINAL_SEED:
+                confirming.add(seed)
+                return obs, 1.0 + spread * (-1) ** seed, True, False, info
+            return obs, 1.0, True, False, info
+
+    (seed,) = train(Alternating, stop_at=0).seeds
+    assert (seed["ended"], len(confirming)) == ("mark", played)
+
+
+@pytest.mark.parametrize(("spread", "early"), [(1, 5), (9, 20)])
+def test_an_early_check_that_is_clearly_short_of_the_threshold_stops_after_five(spread, early):
+    """Five returns of ± spread have a mean of spread / 5, and a standard error of 0.49 × spread."""
+
+    class Alternating(toy_envs.Walk):
+        def step(self, action):
+            obs, _, _, _, info = super().step(action)
+            return obs, spread * (-1.0) ** self.np_random_seed, True, False, info
+
+    run = train(Alternating, stop_at=5, settings={"eval_episodes": 20, "evaluations": 4})
+    stored = json.loads((run.path / "seed-0" / "evaluations.json").read_text())["evaluations"]
+    assert [len(x["returns"]) for x in stored] == [early, early, 20, 20]
 
 
 def test_long_episodes_get_a_shorter_final_score_and_it_is_said(monkeypatch):

@@ -9,6 +9,7 @@ from keelrl.common.findings import FindingDict
 from keelrl.common.result_types import MeanWithInterval
 from keelrl.common.settings import with_values
 from keelrl.envs.factory import EnvLike, resolve_env
+from keelrl.envs.single_from_vector import SingleFromVector
 from keelrl.errors import InputError
 from keelrl.runs.config import arguments
 from keelrl.runs.config.settings import RunSettings
@@ -37,7 +38,7 @@ def check(
     """Step an environment with random actions for a few seconds, and report its faults.
 
     Args:
-        env: the environment, in any form that `keelrl.train` takes except a vector environment.
+        env: the environment, in any form that `keelrl.train` takes.
         env_args: keyword arguments for making it.
         settings: only `ignore_obs`, the parts of the observation to leave out.
     """
@@ -50,13 +51,14 @@ def check(
     ended = [episode for episode in probe.episodes if episode.ended]
     returns = [] if "not-finite" in probe.faults else [sum(x.rewards) for x in ended]
     scores = describe_scores(returns)
+    members = prober.env.count if isinstance(prober.env, SingleFromVector) else 1
     return {
         "env": factory.name,
         "observation_space": str(prober.env.observation_space),
         "action_space": str(prober.env.action_space),
         "steps": probe.steps,
         "episodes": len(ended),
-        "steps_per_second": probe.steps / probe.step_seconds if probe.steps else None,
+        "steps_per_second": members * probe.steps / probe.step_seconds if probe.steps else None,
         "random_return": {"mean": scores["mean"], "ci95": scores["ci95"]},
         "findings": [finding.as_dict() for finding in findings_from(probe)],
     }

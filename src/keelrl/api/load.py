@@ -4,8 +4,7 @@ from keelrl.common.storage.run_folder import RunFolder
 from keelrl.core.registry import AlgorithmChoice
 from keelrl.offline_rl.run_schema import schema_of
 from keelrl.offline_rl.table_policy import TablePolicy
-from keelrl.runs.build.learner import build_components
-from keelrl.runs.build.policy_details import read_policy_with_details
+from keelrl.runs.acting.stored import open_actor
 from keelrl.runs.config import arguments
 from keelrl.runs.config.arguments import PathLike
 from keelrl.runs.config.request import NetworkFactory
@@ -25,15 +24,15 @@ def load(
     """Load a run's policy. No code from the run folder is run.
 
     Without `seed`, it is that of the seed with the best selection score. `which` is the "best",
-    "last" or "true" policy. If the run used your own `algo` or `network`, pass it again.
+    "last" or "true" policy. If the run used your own `algo` or `network`, pass it again. Any
+    other policy acts in NumPy, without JAX.
     """
     folder = RunFolder(arguments.as_path("run", run))
     path = policy_file(folder, seed, which)
     config = folder.read_config().acting_with(
         arguments.as_stop_return(target_return, "target_return")
     )
-    components = build_components(config, arguments.as_code(algo, None, network), to_train=False)
-    state = read_policy_with_details(path, components)
+    actor = open_actor(path, config, arguments.as_code(algo, None, network))
     if config.log:
-        return TablePolicy(components.agent, state, schema_of(config, components.task), config)
-    return Policy(components.agent, state, config)
+        return TablePolicy(actor, schema_of(config, actor.task), config)
+    return Policy(actor, config)

@@ -1,5 +1,6 @@
 """The `keelrl` program, which gathers the commands."""
 
+import gc
 import signal
 from typing import Annotated
 
@@ -45,4 +46,9 @@ def main() -> None:
     """Run the command line."""
     # Treat `kill` like Ctrl-C, so that training saves a checkpoint before it ends.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    app(prog_name="keelrl")
+    # Imports make many objects and no garbage, and looking for some is a tenth of their time.
+    gc.set_threshold(50_000)
+    try:
+        app(prog_name="keelrl")
+    finally:
+        gc.freeze()  # or the interpreter would search them all again as it exits

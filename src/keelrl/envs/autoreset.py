@@ -5,6 +5,7 @@ from operator import or_
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from keelrl.envs.spaces.actions import Action
 from keelrl.envs.spaces.observations import Observation
@@ -16,6 +17,8 @@ from keelrl.errors import KeelError
 TRAINING_SEEDS = 1_000_000_000
 # The actions of longer episodes are not kept, so that memory stays flat if one never ends.
 MAX_REPLAYED_STEPS = 100_000
+# The key of `AutoresetEnvs.info` that is 1 where a step did nothing but reset its environment.
+RESET_STEP = "keelrl.reset_step"
 
 
 class CurrentObservation(NamedTuple):
@@ -25,7 +28,7 @@ class CurrentObservation(NamedTuple):
     first: np.ndarray  # [env]: whether this observation starts an episode
 
 
-class _Episodes(NamedTuple):
+class EpisodeStarts(NamedTuple):
     """For each environment: its episode's number, and the time at which that began."""
 
     numbers: tuple[int, ...]
@@ -52,7 +55,7 @@ class AutoresetEnvs:
         info_keys: Sequence[str] = (),
         episodes_per_seed: int | None = None,
     ) -> None:
-        self.info: dict[str, list[float]] = {key: [] for key in info_keys}  # of the latest step
+        self.info: dict[str, ArrayLike] = {key: [] for key in info_keys}  # of the latest step
         self.envs = envs
         self.task = task
         self.name = name
@@ -63,7 +66,7 @@ class AutoresetEnvs:
         self._all = range(envs.count)
         self._none_first = np.zeros(envs.count, bool)
         self._first_seed = int(np.random.SeedSequence([seed, 1]).generate_state(1)[0])
-        self._episodes = _Episodes((-1,) * envs.count, (0,) * envs.count)
+        self._episodes = EpisodeStarts((-1,) * envs.count, (0,) * envs.count)
         self._actions: list[Action] = []  # one batch per step, the latest last
         self.now: CurrentObservation
 
@@ -71,6 +74,11 @@ class AutoresetEnvs:
     def episode(self) -> np.ndarray | None:
         """The number of each environment's episode, if they are numbered over all of them."""
         return np.array(self._episodes.numbers, np.int32) if self._episodes_per_seed else None
+
+    @property
+    def may_restart(self) -> bool:
+        """Whether training can bear to lose the episodes that are under way."""
+        return True
 
     def start(self) -> None:
         """Begin a new episode in every environment."""
@@ -103,11 +111,7 @@ class AutoresetEnvs:
 
     def set_snapshot_point(self) -> None:
         """Make this the moment that `snapshot` describes, whatever steps follow."""
-        needed = self.time - min(self._episodes.began)
-        if needed > MAX_REPLAYED_STEPS:
-            ages = (self.time - began for began in self._episodes.began)
-            needed = max((age for age in ages if age <= MAX_REPLAYED_STEPS), default=0)
-        del self._actions[: max(len(self._actions) - needed, 0)]
+        del self._actions[: max(len(self._actions) - self._steps_to_keep(), 0)]
         self._marked = self.time, self._episodes, self.now.obs, len(self._actions)
 
     def legacy_api_warnings(self) -> list[tuple[str, str]]:
@@ -131,10 +135,9 @@ class AutoresetEnvs:
         Those that did not start a new episode.
         """
         self.time = int(arrays["time"])
-        self._episodes = _Episodes(*map(tuple, arrays["episodes"].tolist()))
-        parts = [arrays.get(name) for name in Action._fields]
-        length = max(len(part) for part in parts if part is not None)
-        self._actions = [Action(*(p if p is None else p[t] for p in parts)) for t in range(length)]
+        self._episodes = EpisodeStarts(*map(tuple, arrays["episodes"].tolist()))
+        self._actions = self._actions_in(arrays)
+        length = len(self._actions)
         age = self.time - np.array(self._episodes.began)
         exact = age <= length
         try:
@@ -147,13 +150,32 @@ class AutoresetEnvs:
         except KeelError:  # the episode went differently, and an old action was invalid
             self.start()
             return False
-        for i, x in enumerate(_arrays_of(obs)):
-            exact &= (x == arrays[f"obs{i}"]).reshape(len(x), -1).all(1)
+        exact &= self._same_as_in(arrays, obs)
         self.now = CurrentObservation(obs, age == 0)
         if not exact.all():
             self._start_episodes(np.flatnonzero(~exact).tolist())
         self.set_snapshot_point()
         return bool(exact.all())
+
+    def _steps_to_keep(self) -> int:
+        """How many of the latest actions `restore` needs."""
+        needed = self.time - min(self._episodes.began)
+        if needed <= MAX_REPLAYED_STEPS:
+            return needed
+        ages = (self.time - began for began in self._episodes.began)
+        return max((age for age in ages if age <= MAX_REPLAYED_STEPS), default=0)
+
+    @staticmethod
+    def _actions_in(snapshot: dict[str, np.ndarray]) -> list[Action]:
+        parts = [snapshot.get(name) for name in Action._fields]
+        length = max(len(part) for part in parts if part is not None)
+        return [Action(*(p if p is None else p[t] for p in parts)) for t in range(length)]
+
+    @staticmethod
+    def _same_as_in(snapshot: dict[str, np.ndarray], obs: Observation) -> np.ndarray:
+        """[env]: whether its observation is the snapshot's."""
+        same = (x == snapshot[f"obs{i}"] for i, x in enumerate(_arrays_of(obs)))
+        return np.all([x.reshape(len(x), -1).all(1) for x in same], 0)
 
     @property
     def _place(self) -> str:
@@ -172,7 +194,7 @@ class AutoresetEnvs:
         for index in indices:
             latest = max(numbers) if self._episodes_per_seed else numbers[index]
             numbers[index], began[index] = latest + 1, self.time
-        self._episodes = _Episodes(tuple(numbers), tuple(began))
+        self._episodes = EpisodeStarts(tuple(numbers), tuple(began))
         with env_errors(self._place):
             obs = self.envs.reset({index: self._seed_of(index) for index in indices})
         self.now = CurrentObservation(obs, np.equal(began, self.time))

@@ -16,6 +16,9 @@ from keelrl.common import imports
 from keelrl.common.storage.run_config import StoredEnv
 from keelrl.envs.adapter import EnvObject
 from keelrl.envs.atari import is_atari, make_atari
+from keelrl.envs.vector.foreign import as_gymnasium_vector
+from keelrl.envs.vector.layers import is_batched, layers_of
+from keelrl.envs.vector.normalizers import freeze_normalizers
 from keelrl.errors import InputError, KeelError, missing_extra, unknown_name
 
 # What a user may give as an environment: a Gymnasium id or a "module:name" reference; a class or
@@ -55,6 +58,7 @@ class EnvFactory:
     maker: EnvSpec | str | Callable[..., object] | None  # text is a reference to import
     args: dict[str, Any] = field(default_factory=dict)
     instance: EnvObject | None = None  # the user's object, which is never copied
+    notes: tuple[str, ...] = ()  # what to tell the user of how their object was understood
 
     @property
     def spec(self) -> EnvSpec | None:
@@ -90,11 +94,24 @@ class EnvFactory:
 
         The result is whatever the user's code returned. `require_environment` checks it.
         """
+        env = self.make_unfrozen(**extra)
+        if self.instance is None and isinstance(env, gym.vector.VectorEnv):
+            freeze_normalizers(env)
+        return env
+
+    def make_unfrozen(self, **extra: object) -> Any:
+        """Like `make`, but a vector's normalising wrappers are left as they are."""
         if self.instance is not None:
             return self.instance
-        args: dict[str, Any] = self.args | extra
+        return as_gymnasium_vector(self._call_maker(self.args | extra), is_copy=True)
+
+    def _call_maker(self, args: dict[str, Any]) -> object:
         try:
             if isinstance(self.maker, EnvSpec):
+                if self.maker.vector_entry_point and "num_envs" in args:
+                    mode = gym.VectorizeMode.VECTOR_ENTRY_POINT
+                    # By its id, since the arguments would not override those of a spec.
+                    return gym.make_vec(self.maker.id, vectorization_mode=mode, **args)
                 make = make_atari if is_atari(self.maker) else gym.make
                 env = make(self.maker, disable_env_checker=True, **args)
                 _print_mujoco_warnings_once()
@@ -143,15 +160,22 @@ def resolve_env(env: EnvLike, args: Mapping[str, object] | None = None) -> EnvFa
     if is_gymnax(env):  # it holds no state, so sharing it is safe
         name = type(env[0] if isinstance(env, tuple) else env).__name__
         return EnvFactory(name, None, lambda: env)
+    env = as_gymnasium_vector(env, is_copy=False)
     require_environment(env, "env")
     spec = getattr(env, "spec", None)
-    if spec and spec.entry_point and _is_natively_vectorized(env):
-        # It cannot reset one environment alone, but its spec can make single ones.
+    if spec and _is_natively_vectorized(env) and spec.entry_point:
+        # Single ones can be copied, named in the run folder, and replaced by a JAX version.
         kwargs = {key: value for key, value in spec.kwargs.items() if key not in _VECTOR_ARGUMENTS}
         limit = kwargs.pop("max_episode_steps", spec.max_episode_steps)
         single = replace(spec, kwargs=kwargs, max_episode_steps=limit)
-        return EnvFactory(spec.id, spec.id if single == gym.registry.get(spec.id) else None, single)
-    name = spec.id if spec else type(getattr(env, "unwrapped", env)).__name__
+        is_registered = single == gym.registry.get(spec.id)
+        note = (
+            "single environments are made from the vector's spec; to step a batch instead, pass "
+            f"{spec.id!r} with env_args={{'num_envs': N}}"
+        )
+        return EnvFactory(spec.id, spec.id if is_registered else None, single, notes=(note,))
+    *_, inner = layers_of(env)
+    name = getattr(spec, "id", None) or type(getattr(inner, "unwrapped", inner)).__name__
     return EnvFactory(name, None, None, instance=cast(EnvObject, env))
 
 
@@ -164,6 +188,12 @@ def is_gymnax(env: object) -> bool:
 def require_environment(env: object, name: str) -> None:
     """Refuse an object that is not an environment. `name` says where it came from."""
     if isinstance(env, gym.vector.VectorEnv):
+        parts = ("num_envs", "single_observation_space", "single_action_space")
+        if lacking := [part for part in parts if getattr(env, part, None) is None]:
+            raise InputError(
+                f"{name} gave a vector environment that has no {' or '.join(lacking)}. "
+                f"Set {', '.join(parts)} in its constructor."
+            )
         return
     needed = ("reset", "step", "observation_space", "action_space")
     if missing := [part for part in needed if getattr(env, part, None) is None]:
@@ -175,10 +205,7 @@ def require_environment(env: object, name: str) -> None:
 
 def _is_natively_vectorized(env: object) -> bool:
     """Whether it is a natively vectorised environment, with no wrapper that would be lost."""
-    made_of_singles = (
-        gym.vector.SyncVectorEnv | gym.vector.AsyncVectorEnv | gym.vector.VectorWrapper
-    )
-    return isinstance(env, gym.vector.VectorEnv) and not isinstance(env, made_of_singles)
+    return is_batched(env) and not isinstance(env, gym.vector.VectorWrapper)
 
 
 def _from_reference(reference: str, args: dict[str, Any]) -> object:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import dataclasses
+import inspect
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -36,6 +37,17 @@ class GymnaxEnv:
         self.action_space = _gymnasium_space(self.env.action_space(self.params))
         limit = getattr(self.params, "max_steps_in_episode", None)
         self.time_limit = None if limit is None else int(limit)
+        self._mask_method: Any = getattr(self.env, "action_masks", None)
+        self._mask_arguments = [self.params] * _takes(self._mask_method, "state", "params")
+        self.has_masks = bool(self._mask_arguments) or _takes(self._mask_method, "state")
+        self.has_other_masks = self._mask_method is not None and not self.has_masks
+        self.info_keys: set[str] = set()  # known once `step` has been traced
+
+    def action_mask(self, state: PyTree, truncated: Array | bool = False) -> Array:
+        mask = self._mask_method(state[0], *self._mask_arguments)
+        flat = jnp.concatenate([jnp.ravel(part) for part in jax.tree.leaves(mask)]).astype(bool)
+        # Without `step_env`, the state after a time limit is already the next episode's.
+        return flat if hasattr(self.env, "step_env") else flat | truncated
 
     def reset(self, key: Array) -> tuple[PyTree, PyTree]:
         reset = self.env.reset_env if hasattr(self.env, "reset_env") else self.env.reset
@@ -46,6 +58,7 @@ class GymnaxEnv:
         state, obs_before = state
         step = self.env.step_env if hasattr(self.env, "step_env") else self.env.step
         obs, after, reward, *flags, info = step(key, state, action, self.params)
+        self.info_keys = set(info or ())
         kept = info if self._with_info else None
         if len(flags) == 2:
             obs = info.get("final_observation", obs)
@@ -70,12 +83,13 @@ class SteppedGymnax:
         env = GymnaxEnv(made, with_info=with_info)
         self.observation_space, self.action_space = env.observation_space, env.action_space
         self._reset, self._step = jax.jit(env.reset), jax.jit(env.step)
+        self._mask = jax.jit(env.action_mask) if env.has_masks else None
         self.time_limit = env.time_limit
         self.reset(seed=0)
         self.step(self.action_space.sample())  # compile now, outside any timing
 
     def reset(self, *, seed: int) -> tuple[PyTree, dict[str, Any]]:
-        self._age = 0
+        self._age, self._truncated = 0, False
         self._state, obs = self._reset(self._reset_key(seed))
         return jax.device_get(obs), {}
 
@@ -83,7 +97,11 @@ class SteppedGymnax:
         self._state, *outcome = self._step(self._step_key(), self._state, action)
         obs, reward, terminated, truncated, info = jax.device_get(outcome)
         self._age += 1
-        return obs, reward, terminated, truncated or self._age == self.time_limit, info or {}
+        self._truncated = bool(truncated) or self._age == self.time_limit
+        return obs, reward, terminated, self._truncated, info or {}
+
+    def action_masks(self) -> np.ndarray | None:
+        return np.asarray(self._mask(self._state, self._truncated)) if self._mask else None
 
     def _reset_key(self, seed: int) -> Array | np.ndarray:
         self._rng = np.random.default_rng(seed)
@@ -91,6 +109,14 @@ class SteppedGymnax:
 
     def _step_key(self) -> Array | np.ndarray:
         return self._rng.integers(2**32, size=2, dtype=np.uint32)
+
+
+def _takes(method: Any, *arguments: str) -> bool:
+    try:
+        inspect.signature(method).bind(*arguments)
+    except (TypeError, ValueError):
+        return False
+    return True
 
 
 def _replace(params: PyTree, **changes: int) -> PyTree:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol, cast
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
+from keelrl.envs.observation_buffer import require_mask_width
 from keelrl.envs.spaces.actions import Action
 from keelrl.envs.spaces.observations import Observation
 from keelrl.envs.spaces.task import Task
@@ -41,6 +42,13 @@ class JaxEnv(Protocol):
     def step(self, key: Array, state: PyTree, action: PyTree) -> Transition: ...
 
 
+class MaskedJaxEnv(JaxEnv, Protocol):
+    """A `JaxEnv` whose task is `masked`."""
+
+    def action_mask(self, state: PyTree, truncated: Array | bool = False) -> Array:
+        """One flag per option. `truncated` says that the step to `state` ended the episode."""
+
+
 class EnvStates(NamedTuple):
     """A batch of running environments. Checkpoints store these field names."""
 
@@ -53,7 +61,9 @@ def reset_all(env: JaxEnv, task: Task, keys: Array) -> EnvStates:
     """Start one environment for each of `keys`."""
     state, obs = jax.vmap(env.reset)(keys)
     state = jax.tree.map(lambda x: jnp.asarray(x, x.dtype), state)  # no weak types in a loop
-    return EnvStates(state, _encode(task, obs), jnp.zeros(len(keys), jnp.int32))
+    never = jnp.zeros(len(keys), bool)
+    obs = _encode(task, obs)._replace(mask=_masks(env, task, state, never, never))
+    return EnvStates(state, obs, jnp.zeros(len(keys), jnp.int32))
 
 
 def step_all(
@@ -72,13 +82,8 @@ def step_all(
     terminated, truncated = (jnp.asarray(x).reshape(age.shape).astype(bool) for x in after[3:5])
     if env.time_limit is not None:
         truncated |= age >= env.time_limit
-    return (
-        EnvStates(state, _encode(task, after.obs), age),
-        reward,
-        terminated,
-        truncated,
-        after.info,
-    )
+    obs = _encode(task, after.obs)._replace(mask=_masks(env, task, state, terminated, truncated))
+    return EnvStates(state, obs, age), reward, terminated, truncated, after.info
 
 
 def numbers_from(
@@ -99,6 +104,17 @@ def select(chosen: Array, if_so: PyTree, otherwise: PyTree) -> PyTree:
     return jax.tree.map(
         lambda a, b: jnp.where(chosen.reshape(-1, *[1] * (a.ndim - 1)), a, b), if_so, otherwise
     )
+
+
+def _masks(
+    env: JaxEnv, task: Task, state: PyTree, terminated: Array, truncated: Array
+) -> Array | None:
+    """[env, option], or None without masks. After termination, any mask will do."""
+    if not task.masked:
+        return None
+    masks = jax.vmap(cast(MaskedJaxEnv, env).action_mask)(state, truncated)
+    require_mask_width(masks.shape[1], task.actions.sizes)
+    return masks | terminated[:, None]
 
 
 def _encode(task: Task, obs: PyTree) -> Observation:

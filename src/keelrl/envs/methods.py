@@ -9,6 +9,7 @@ import gymnasium as gym
 from keelrl.envs.adapter import Adapter, find_attribute
 from keelrl.envs.factory import EnvFactory, is_gymnax
 from keelrl.envs.sync_vector import env_errors
+from keelrl.envs.vector.layers import first_member, members_have, own_attribute
 
 
 class EnvMethods:
@@ -24,11 +25,13 @@ class EnvMethods:
         """The bound method, or None if the environment has none of that name."""
         env = self._env
         if isinstance(env, gym.vector.VectorEnv):
-            inner: Any = env.unwrapped  # VectorEnv declares neither `envs` nor `call`
-            if not hasattr(inner, "envs"):  # its environments live in other processes
-                has_method = inner.call("has_wrapper_attr", name)[0]
+            if callable(own := own_attribute(env, name)):
+                return own
+            if (member := first_member(env)) is None:  # it has none, or in other processes
+                inner: Any = env.unwrapped  # VectorEnv does not declare `call`
+                has_method = members_have(env, name)
                 return (lambda *args: inner.call(name, *args)[0]) if has_method else None
-            env = inner.envs[0]
+            env = member
         found = None if is_gymnax(env) else find_attribute(env, name)
         return found if callable(found) else None
 

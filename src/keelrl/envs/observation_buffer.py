@@ -1,6 +1,7 @@
 """Copies environments' observations into batched arrays as they arrive, and checks them."""
 
 import math
+from contextlib import suppress
 
 import numpy as np
 from gymnasium import spaces
@@ -10,6 +11,8 @@ from keelrl.envs.spaces.nested import Leaf
 from keelrl.envs.spaces.observations import Observation, options_of
 from keelrl.envs.spaces.task import Task
 from keelrl.errors import InputError
+
+EMPTY_MASK = "the action mask allows no action. Allow at least one, or end the episode there."
 
 
 class NotFiniteError(ValueError):
@@ -56,6 +59,20 @@ class ObservationBuffer:
             if buffer.itemsize == 1 and value.dtype.kind == "f" and not np.isfinite(value).all():
                 raise NotFiniteError(f"{leaf.name} holds NaN or infinity")
 
+    def write_rows(self, rows: np.ndarray, batch: object) -> None:
+        """Store the observations that `rows` flags, out of a batch for all the environments."""
+        chosen = slice(None) if rows.all() else rows
+        for leaf, buffer in self.leaves:
+            try:
+                values = np.asarray(leaf.pick(batch))
+                if values.shape != buffer.shape:
+                    values = _without_unit_axes(values, buffer.shape)
+                buffer[chosen] = values = values[chosen]
+            except (KeyError, IndexError, TypeError, ValueError):
+                raise InputError(_mismatch_message(leaf, batch, len(rows))) from None
+            if buffer.itemsize == 1 and values.dtype.kind == "f" and not np.isfinite(values).all():
+                raise NotFiniteError(f"{leaf.name} holds NaN or infinity")
+
     def write_mask(self, index: int, mask: ArrayLike | None, *, terminated: bool = False) -> None:
         """Store one environment's action mask. After termination, any mask will do."""
         assert self.masks is not None
@@ -94,17 +111,36 @@ def flat_mask(mask: ArrayLike | None, sizes: tuple[int, ...]) -> np.ndarray:
     if mask is None:
         raise InputError("the action mask is missing. Give it after every reset and step.")
     parts = mask if isinstance(mask, tuple | list) and np.ndim(mask[0]) else [mask]
-    flat = np.concatenate([np.ravel(part) for part in parts]).astype(bool)
-    if len(flat) != sum(sizes):
+    return checked_masks(np.concatenate([np.ravel(part) for part in parts]), sizes)
+
+
+def checked_masks(masks: np.ndarray, sizes: tuple[int, ...]) -> np.ndarray:
+    """Return [..., option] masks as flags. Each must leave every action an option."""
+    require_mask_width(masks.shape[-1], sizes)
+    if masks.dtype != bool:
+        masks = _as_flags(masks)
+    if not np.logical_or.reduceat(masks, np.cumsum([0, *sizes[:-1]]), -1).all():
+        raise InputError(EMPTY_MASK)
+    return masks
+
+
+def _as_flags(masks: np.ndarray) -> np.ndarray:
+    """Refuse text, NaN and the −inf of a mask for logits, which would all count as true."""
+    with suppress(TypeError, ValueError):
+        if ((numbers := masks.astype(float)) >= 0).all():
+            return numbers > 0
+    raise InputError(
+        f"the action mask is {masks.tolist()!r:.80}. Give True or 1 for each allowed option, and "
+        "False or 0 for the others."
+    )
+
+
+def require_mask_width(width: int, sizes: tuple[int, ...]) -> None:
+    if width != sum(sizes):
         raise InputError(
-            f"the action mask has {len(flat)} entries, and the actions have "
+            f"the action mask has {width} entries, and the actions have "
             f"{sum(sizes)} options. Give one flag for each option."
         )
-    if not np.logical_or.reduceat(flat, np.cumsum([0, *sizes[:-1]])).all():
-        raise InputError(
-            "the action mask allows no action. Allow at least one, or end the episode there."
-        )
-    return flat
 
 
 def _concatenate_with_views(leaves: list[np.ndarray]) -> tuple[np.ndarray, list[np.ndarray]]:
@@ -121,10 +157,11 @@ def _without_unit_axes(value: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     return value.reshape(shape)
 
 
-def _mismatch_message(leaf: Leaf, obs: object) -> str:
+def _mismatch_message(leaf: Leaf, obs: object, members: int | None = None) -> str:
     try:
         value = leaf.pick(obs)
         found = f"has shape {value.shape}" if hasattr(value, "shape") else f"is {value!r:.80}"
     except (KeyError, IndexError, TypeError):
         return f"{leaf.name} is missing, and its space is {leaf.space}. Add it to the observation."
-    return f"{leaf.name} {found}, and its space is {leaf.space}. Make the two agree."
+    each = f" for each of {members} members" if members else ""
+    return f"{leaf.name} {found}, and its space is {leaf.space}{each}. Make the two agree."

@@ -25,6 +25,8 @@ from keelrl.errors import KeelError, RunError
 class SubprocessEnvs:
     """`Envs` that are divided among child processes, each of which runs a `SyncEnvs`."""
 
+    batched = False
+
     def __init__(self, factory: EnvFactory, task: Task, count: int, processes: int) -> None:
         self.count = count
         self._shards = [

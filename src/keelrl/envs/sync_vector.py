@@ -35,6 +35,8 @@ class Envs(Protocol):
     """
 
     count: int
+    # Whether `reset` restarts all of them. Their seeds must then be one number plus their indices.
+    batched: bool
 
     def reset(self, seeds: Mapping[int, int]) -> Observation:
         """Start an episode in some of the environments. `seeds` maps their indices to seeds."""
@@ -50,6 +52,8 @@ class Envs(Protocol):
 
 class SyncEnvs:
     """Steps environments one after another in this process. It closes them only if `owned`."""
+
+    batched = False
 
     def __init__(self, envs: Sequence[EnvObject], task: Task, *, owned: bool = True) -> None:
         self.count = len(envs)

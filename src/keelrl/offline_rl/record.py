@@ -12,6 +12,7 @@ from keelrl.core.loops.agent import PolicyState
 from keelrl.core.loops.eval_rollouts import PARALLEL_EPISODES
 from keelrl.core.loops.jit import on_host
 from keelrl.core.loops.traced_settings import float_settings, with_float_settings
+from keelrl.envs.episode_queue import EpisodeQueue
 from keelrl.envs.sync_vector import Envs, env_errors
 from keelrl.offline_rl import exploration
 from keelrl.offline_rl.jobs import RecordedLog, RecordJob
@@ -78,16 +79,17 @@ def _roll_out(
     )
     settings = float_settings(agent)
     memory = agent.blank_memory(envs.count)
-    waiting = iter(range(job.first_episode, job.first_episode + job.episodes))
+    first_seed = FIRST_RECORDED_SEED + job.first_episode
+    waiting = EpisodeQueue(envs, range(first_seed, first_seed + job.episodes))
     episode = np.full(envs.count, -1)  # each environment's episode id, or −1 while it is idle
     time = np.zeros(envs.count, int)
     blocks: list[RecordedSteps] = []
     while True:
         idle = np.flatnonzero(episode < 0).tolist()
-        if starting := dict(zip(idle, waiting, strict=False)):
-            episode[list(starting)] = list(starting.values())
+        if starting := waiting.take(idle, others_running=len(idle) < envs.count):
+            episode[list(starting)] = job.first_episode + np.array(list(starting.values()))
             time[list(starting)] = 0
-            obs = envs.reset({env: FIRST_RECORDED_SEED + id_ for env, id_ in starting.items()})
+            obs = envs.reset({env: first_seed + number for env, number in starting.items()})
         active = np.flatnonzero(episode >= 0)
         if not len(active):
             break

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from keelrl.common.storage.run_config import RunConfig
-from keelrl.core.loops.agent import Agent, PolicyState
 from keelrl.envs.spaces.actions import Action
 from keelrl.envs.spaces.nested import assemble
 from keelrl.envs.spaces.observations import Observation
 from keelrl.offline_rl.logs.row_codec import RowCodec, label_text
 from keelrl.offline_rl.logs.schema import Schema
+from keelrl.runs.acting.actor import Actor
 from keelrl.runs.familiarity import FamiliarRange, UnfamiliarFeature
 from keelrl.runs.policy import Policy
 
@@ -22,10 +22,8 @@ class TablePolicy(Policy):
     If the run knew an environment's spaces, it also takes that environment's observations.
     """
 
-    def __init__(
-        self, agent: Agent, state: PolicyState, schema: Schema, config: RunConfig | None = None
-    ) -> None:
-        super().__init__(agent, state, config)
+    def __init__(self, actor: Actor, schema: Schema, config: RunConfig | None = None) -> None:
+        super().__init__(actor, config)
         self._codec = RowCodec(schema)
         self._declared = schema.declared
 

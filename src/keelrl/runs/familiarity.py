@@ -1,19 +1,21 @@
 """Tells whether observations lie outside those that a policy was trained on, feature by feature."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypedDict
+from typing import TYPE_CHECKING, TypedDict
 
 import numpy as np
 
 from keelrl.common.storage.run_config import RunConfig
-from keelrl.core.buffers.seen_range import measures, option_indices
-from keelrl.core.loops.agent import PolicyState
-from keelrl.core.loops.eval_rollouts import Episodes
+from keelrl.envs.spaces.measures import measures, option_indices
 from keelrl.envs.spaces.observations import Observation
 from keelrl.envs.spaces.task import Task
-from keelrl.runs.build.learner import RunComponents
 from keelrl.runs.build.names import feature_names
+
+if TYPE_CHECKING:  # these import JAX, which a loaded policy does without
+    from keelrl.core.loops.agent import PolicyState
+    from keelrl.core.loops.eval_rollouts import Episodes
+    from keelrl.runs.build.learner import RunComponents
 
 MARGIN = 0.05  # how far beyond its range a number may lie, as a share of the range's width
 ROUNDING = 1e-5  # the same as a share of its size, for numbers that never varied
@@ -44,19 +46,37 @@ class FamiliarRange:
 
     @classmethod
     def of(
-        cls, task: Task, policy: PolicyState, config: RunConfig | None
+        cls, task: Task, policy: "PolicyState", config: RunConfig | None
     ) -> "FamiliarRange | None":
         """The range that is stored with the policy, or else an estimate, or else None."""
+        parts = {
+            "details/seen": policy.details and policy.details.seen,
+            "scale/numbers": policy.scale and policy.scale.numbers,
+        }
+        arrays = {
+            f"{prefix}/{name}": np.asarray(array)
+            for prefix, part in parts.items()
+            if part
+            for name, array in part._asdict().items()
+        }
+        return cls.of_arrays(task, arrays, config)
+
+    @classmethod
+    def of_arrays(
+        cls, task: Task, arrays: Mapping[str, np.ndarray], config: RunConfig | None
+    ) -> "FamiliarRange | None":
+        """The same, from a policy's arrays by their stored names."""
         codec = task.observations
         names, labels = feature_names(task, config)
-        seen = policy.details.seen if policy.details else None
-        if seen and (np.isfinite(seen.extremes).any() or np.any(seen.categories)):
-            minus_low, high = np.asarray(seen.extremes, np.float64)
-            return cls(task, names, labels, -minus_low, high, np.asarray(seen.categories), False)
-        if not (policy.scale and codec.n_numbers and policy.scale.numbers.seen):
+        if "details/seen/extremes" in arrays:
+            extremes, seen = arrays["details/seen/extremes"], arrays["details/seen/categories"]
+            if np.isfinite(extremes).any() or seen.any():
+                minus_low, high = extremes.astype(np.float64)
+                return cls(task, names, labels, -minus_low, high, seen, False)
+        if not (codec.n_numbers and arrays.get("scale/numbers/seen")):
             return None
-        mean = np.asarray(policy.scale.numbers.mean, np.float64)
-        reach = DEVIATIONS * np.sqrt(np.asarray(policy.scale.numbers.variance))
+        mean = arrays["scale/numbers/mean"].astype(np.float64)
+        reach = DEVIATIONS * np.sqrt(arrays["scale/numbers/variance"])
         channels = np.full(len(names) - len(labels) - codec.n_numbers, np.inf)
         low, high = np.append(mean - reach, -channels), np.append(mean + reach, channels)
         return cls(task, names, labels, low, high, np.ones(sum(codec.category_sizes), bool), True)
@@ -105,7 +125,9 @@ def shares_outside(familiar: FamiliarRange, obs: Observation) -> dict[str, float
     return {familiar.names[index]: float(shares[index]) for index in order if shares[index]}
 
 
-def with_unfamiliar(episodes: Episodes, components: RunComponents, policy: PolicyState) -> Episodes:
+def with_unfamiliar(
+    episodes: "Episodes", components: "RunComponents", policy: "PolicyState"
+) -> "Episodes":
     """Add how much of the traced episodes lies outside what the policy was trained on."""
     familiar = FamiliarRange.of(components.task, policy, components.config)
     features = np.array([row for traced in episodes.trajectories for row in traced.features])

@@ -1,10 +1,10 @@
 """A run that trains a policy, in an environment or on a log, as the launcher sees it."""
 
-import importlib
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
+from keelrl.common.processes import available_cores
 from keelrl.common.settings import with_values
 from keelrl.common.storage.files import read_json, write_json, write_text
 from keelrl.common.storage.run_folder import RunFolder
@@ -12,10 +12,12 @@ from keelrl.errors import KeelError
 from keelrl.runs.clock import Clock, level, turns
 from keelrl.runs.config.request import ResolvedRun, TimeShare, TrainJob, TrainRequest, time_share
 from keelrl.runs.config.settings import RunSettings
+from keelrl.runs.events import Event
 from keelrl.runs.final_baselines import write_baselines
 from keelrl.runs.jobs import MEASURE_BASELINE
 from keelrl.runs.launch import PendingRun, try_writing
 from keelrl.runs.repeat_file import repeat_text
+from keelrl.runs.report_ahead import ReportAhead
 from keelrl.runs.results import RunSummary
 from keelrl.runs.summary import summarize
 from keelrl.runs.workers.pool import Listener, WorkerPool
@@ -31,6 +33,7 @@ class PendingPolicyRun(PendingRun[TrainJob]):
         self._settings = with_values(RunSettings(), resolved.config.settings)
         self._seconds: dict[int, float] = {}  # of a timed run, for each pending seed
         self._turns = 1.0  # how many jobs share the cost of the baselines
+        self._report = ReportAhead()
 
     def top_up(self, workers: int) -> None:
         """Give each pending seed of a study's run what it lacks of the run's time for one seed."""
@@ -60,7 +63,18 @@ class PendingPolicyRun(PendingRun[TrainJob]):
     def train(
         self, pool: WorkerPool, jobs: Sequence[TrainJob], listener: Listener
     ) -> list[KeelError | None]:
-        return pool.train(jobs, listener)
+        if not (self._settings.report and pool.size):
+            return pool.train(jobs, listener)
+        beyond_cores = sum(len(job.seeds) for job in jobs) - available_cores()
+
+        def load_on_a_spare_core(event: Event) -> bool:
+            nonlocal beyond_cores
+            beyond_cores -= event.kind == "end"
+            if beyond_cores < 0:
+                self._report.load()
+            return listener(event)
+
+        return pool.train(jobs, load_on_a_spare_core)
 
     def describe(self, workers: int) -> dict[str, object]:
         config = self._resolved.config
@@ -101,14 +115,19 @@ class PendingPolicyRun(PendingRun[TrainJob]):
         has_more = config.baselines or config.metrics or len(config.envs) > 1
         if pool.interrupted or not (settings.diagnose or settings.report or has_more):
             return
-        with ThreadPoolExecutor(1) as loader:  # Matplotlib loads while a worker is busy
+        # A user's code that runs in this process may use Matplotlib too.
+        only_waits = pool.size and all(x.ref for x in self._request.evaluation.baselines)
+        drawing = None
+        with ThreadPoolExecutor(1) as thread:
             if settings.report:
-                loader.submit(importlib.import_module, "keelrl.analysis.report.page")
+                self._report.load()
+                drawing = thread.submit(self._report.draw, folder) if only_waits else None
             if settings.diagnose:
                 self._measure_baseline(pool)
             write_baselines(
                 pool, folder, self._resolved, self._request, trained=bool(self.pending_seeds)
             )
+        self._report.wait()
 
         from keelrl.analysis.compare.sources import read_candidates
         from keelrl.analysis.doctor.assessment import assess
@@ -130,7 +149,8 @@ class PendingPolicyRun(PendingRun[TrainJob]):
         if settings.report:
             from keelrl.analysis.report.page import run_report
 
-            write_text(folder.report, run_report(candidate, assessment).html)
+            drawn = drawing.result() if drawing else None
+            write_text(folder.report, run_report(candidate, assessment, drawn).html)
             summary["report"] = str(folder.report)
 
     def _measure_baseline(self, pool: WorkerPool) -> None:

@@ -1,28 +1,25 @@
 """A trained policy that takes the environment's observations and returns its actions."""
 
+import os
 import warnings
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, TypeAlias
 
 import gymnasium as gym
-import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
-from keelrl.common.formatting import listed
+from keelrl.common.formatting import counted, listed
 from keelrl.common.storage.run_config import RunConfig
-from keelrl.core.algorithms.traits import traits_of
-from keelrl.core.loops.agent import Agent, AgentState, PolicyState
-from keelrl.core.loops.jit import on_host
-from keelrl.core.loops.rng import Purpose, key_for
-from keelrl.envs.observation_buffer import NotFiniteError, ObservationBuffer
+from keelrl.envs.observation_buffer import NotFiniteError, ObservationBuffer, flat_mask
 from keelrl.envs.spaces.actions import Action
 from keelrl.envs.spaces.nested import assemble
 from keelrl.envs.spaces.observations import Observation
 from keelrl.errors import InputError
-from keelrl.runs.build.policy_details import why_no_critic
+from keelrl.runs.acting.actor import Actor, Memory
 from keelrl.runs.familiarity import DEVIATIONS, FamiliarRange, UnfamiliarFeature
 
 # An action in the form of the policy's action space: a number for Discrete, an array for Box,
@@ -42,6 +39,7 @@ _ESTIMATED_RANGE = (
     f"be its mean ± {DEVIATIONS:g} standard deviations, and categories and images are not checked. "
     "Train it again for the true range."
 )
+_STARTING, _CONTINUING = np.ones(1, bool), np.zeros(1, bool)
 
 
 class Policy:
@@ -53,36 +51,26 @@ class Policy:
 
     def __init__(
         self,
-        agent: Agent,
-        state: PolicyState,
+        actor: Actor,
         config: RunConfig | None = None,
         *,
         rng: np.random.Generator | None = None,
     ) -> None:
-        self._agent = agent
+        self._actor = actor
         self._config = config
-        self._traits = traits_of(agent.algorithm)
-        self._detailed_state = jax.device_put(state)
-        self._state = self._detailed_state.for_acting()
+        self._task = actor.task
+        self._unmasked_task = replace(actor.task, masked=False)
         self._warned: set[str] = set()
-        self._task = agent.task
-        self._rng = rng or np.random.default_rng()
-        self._memory: AgentState | None = None
-        self._blank_memories: dict[int, AgentState] = {}  # by batch size
+        self._seeded_rng = rng
+        self._rngs: dict[int, np.random.Generator] = {}  # by process id
+        self._blank_memory = actor.blank_memory(1)
+        self._memory: Memory | None = None
+        # For single observations. A call takes one for itself, so that threads need no lock.
+        self._idle_buffers: list[ObservationBuffer] = []
 
-        def act(
-            state: PolicyState,
-            obs: Observation,
-            first: jax.Array,
-            memory: AgentState,
-            root_key: jax.Array | None,
-        ) -> tuple[Action, AgentState]:
-            key = None if root_key is None else key_for(root_key, Purpose.ACT)
-            return agent.act_trained(state, obs, first, memory, key)
-
-        self._act = jax.jit(act)
-        self._logits = jax.jit(agent.action_logits)
-        self._value = jax.jit(agent.state_value)
+    def __getstate__(self) -> dict[str, object]:
+        # A copy must not repeat this policy's draws, and a buffer's views would become copies.
+        return {**vars(self), "_rngs": {}, "_idle_buffers": []}
 
     @property
     def observation_space(self) -> gym.Space:
@@ -95,7 +83,7 @@ class Policy:
     @property
     def stochastic(self) -> bool:
         """Whether calling it samples an action. Only limits can make that the better way to act."""
-        return self._state.samples
+        return "stochastic" in self._actor.arrays
 
     @property
     def action_labels(self) -> list[EnvAction] | None:
@@ -113,9 +101,14 @@ class Policy:
         `mask` has one flag for each discrete action, true where it is allowed. A policy with
         memory keeps it from call to call, so call `reset` between episodes.
         """
-        batch = self._encode([obs], [mask])
-        self._warn_if_unmasked([mask])
-        action, self._memory = self._act_on_batch(batch, self._memory, None, not self.stochastic)
+        batch = self._encode_one(obs, mask)
+        if mask is None and self._task.masked:
+            self._warn_once(_NO_MASK)
+        memory, first = self._memory, _CONTINUING
+        if memory is None:
+            memory, first = self._blank_memory, _STARTING
+        rng = self._rng() if self.stochastic else None
+        action, self._memory = self._actor.act(batch, first, memory, rng)
         return self._decode_actions(action, single=True)
 
     def reset(self) -> None:
@@ -125,11 +118,11 @@ class Policy:
     def predict(
         self,
         obs: object,
-        state: AgentState | None = None,
+        state: Memory | None = None,
         episode_start: ArrayLike | None = None,
         deterministic: bool = False,
         action_masks: np.ndarray | Sequence[ArrayLike | None] | None = None,
-    ) -> tuple[EnvAction, AgentState | None]:
+    ) -> tuple[EnvAction, Memory | None]:
         """Return actions for one observation or a batch, and the state to pass to the next call.
 
         It follows Stable-Baselines3's `predict`, and keeps nothing between calls. The state is None
@@ -139,10 +132,11 @@ class Policy:
         rows, masks, single = self._rows_and_masks(obs, action_masks)
         batch = self._encode(rows, masks)
         self._warn_if_unmasked(masks)
-        action, memory = self._act_on_batch(batch, state, episode_start, deterministic)
-        actions = self._decode_actions(action, single=single)
-        next_state = jax.tree.map(np.asarray, memory) if jax.tree.leaves(memory) else None
-        return actions, next_state
+        first, memory = self._episodes_given(len(rows), state, episode_start)
+        action, memory = self._actor.act(
+            batch, first, memory, None if deterministic else self._rng()
+        )
+        return self._decode_actions(action, single=single), memory or None
 
     def probabilities(
         self, obs: object, mask: ArrayLike | None = None
@@ -157,15 +151,13 @@ class Policy:
         if not sizes:
             reason = "Its actions are continuous. To see their spread, sample them with predict."
             raise self._lacks("probabilities", reason)
-        if not self._has_probabilities():
+        if not self._actor.abilities.logits:
             raise self._lacks("probabilities", "Its algorithm has no method action_logits.")
         rows, masks, single = self._rows_and_masks(obs, mask)
         batch = self._encode(rows, masks)
         self._warn_if_unmasked(masks)
         # In float64, the sum is as close to 1 as NumPy's samplers demand, and near ties stay apart.
-        logits = np.asarray(
-            self._logits(self._state, batch, *self._episode_so_far(len(rows))), float
-        )
+        logits = self._actor.logits(batch, *self._episode_so_far(len(rows))).astype(float)
         parts = np.split(logits[0] if single else logits, np.cumsum(sizes)[:-1], -1)
         odds = [np.exp(part - part.max(-1, keepdims=True)) for part in parts]
         shares = tuple(part / part.sum(-1, keepdims=True) for part in odds)
@@ -176,17 +168,18 @@ class Policy:
 
         It is in the environment's reward units. Masks and memory are as for `probabilities`.
         """
-        if not self._traits.state_value:
+        abilities = self._actor.abilities
+        if not abilities.value:
             raise self._lacks("value", "Its algorithm trains no critic, or has no state_value.")
         if not self._has_value():
-            raise self._lacks("value", why_no_critic(self._config) if self._config else "")
+            raise self._lacks("value", _why_no_critic(abilities.changed_rewards))
         rows, masks, single = self._rows_and_masks(obs, mask)
         batch = self._encode(rows, masks)
         self._warn_if_unmasked(masks)
-        if self._traits.value_caveat:
-            self._warn_once(self._traits.value_caveat)
-        values = self._value(self._detailed_state, batch, *self._episode_so_far(len(rows)))
-        return np.asarray(values).item() if single else np.asarray(values, float)
+        if abilities.value_caveat:
+            self._warn_once(abilities.value_caveat)
+        values = self._actor.value(batch, *self._episode_so_far(len(rows)))
+        return values.item() if single else values.astype(float)
 
     def unfamiliar(self, obs: object) -> list[UnfamiliarFeature] | list[list[UnfamiliarFeature]]:
         """Return the features of `obs` that lie outside what the policy was trained on.
@@ -217,57 +210,81 @@ class Policy:
         if rows is None:
             return [obs], [mask], True
         masks = [None] * len(rows) if mask is None else list(mask)
+        count = counted(len(rows), "observation")
+        if any(np.isscalar(x) for x in masks):
+            raise InputError(f"There is one action mask for {count}. Give a mask for each.")
         if len(masks) != len(rows):
             raise InputError(f"There are {len(rows)} observations and {len(masks)} action masks.")
         return rows, masks, False
 
     def _encode(self, rows: Sequence[object], masks: Sequence[Any]) -> Observation:
         """Check a batch of observations and their masks, and encode it."""
-        count = len(rows)
-        masked = any(mask is not None for mask in masks)
-        if masked and not self._task.actions.sizes:
-            raise InputError("A mask was given, and this policy has no discrete actions.")
-        buffer = ObservationBuffer(replace(self._task, masked=masked), count)
+        if len(rows) == 1:
+            return self._encode_one(rows[0], masks[0])
+        obs = self._encode_in(ObservationBuffer(self._unmasked_task, len(rows)), rows)
+        return obs if all(mask is None for mask in masks) else self._with_masks(obs, masks)
+
+    def _encode_one(self, row: object, mask: Any) -> Observation:
         try:
-            for index, (row, mask) in enumerate(zip(rows, masks, strict=True)):
+            buffer = self._idle_buffers.pop()
+        except IndexError:
+            buffer = ObservationBuffer(self._unmasked_task, 1)
+        obs = self._encode_in(buffer, (row,))
+        self._idle_buffers.append(buffer)
+        return obs if mask is None else self._with_masks(obs, [mask])
+
+    def _encode_in(self, buffer: ObservationBuffer, rows: Sequence[object]) -> Observation:
+        try:
+            for index, row in enumerate(rows):
                 buffer.write(index, self._to_space_member(row))
-                if mask is not None:
-                    buffer.write_mask(index, mask)
             return buffer.read()
         except NotFiniteError as error:
             raise InputError(f"{error}. A policy needs finite observations.") from None
 
-    def _act_on_batch(
-        self,
-        obs: Observation,
-        memory: AgentState | None,
-        first: ArrayLike | None,
-        deterministic: bool,
-    ) -> tuple[Action, AgentState]:
-        """Run the network on a batch of encoded observations."""
-        count = len(obs.features)
-        if memory is None:
-            memory, first = self._blank_memory(count), True
-        first = np.broadcast_to(np.asarray(first, bool).ravel(), count)
-        root_key = None if deterministic else self._rng.integers(2**32, size=2, dtype=np.uint32)
-        action, memory = self._act(self._state, obs, first, memory, root_key)
-        return jax.tree.map(np.asarray, action), memory
+    def _with_masks(self, obs: Observation, masks: Sequence[Any]) -> Observation:
+        sizes = self._task.actions.sizes
+        if not sizes:
+            raise InputError("A mask was given, and this policy has no discrete actions.")
+        flags = [np.ones(sum(sizes), bool) if x is None else flat_mask(x, sizes) for x in masks]
+        return Observation(obs.features, obs.images, np.array(flags))
 
-    def _blank_memory(self, count: int) -> AgentState:
-        if count not in self._blank_memories:
-            self._blank_memories[count] = self._agent.blank_memory(count)
-        return self._blank_memories[count]
+    def _rng(self) -> np.random.Generator:
+        """The generator for sampling. A forked child gets its own, or all would draw the same."""
+        if self._seeded_rng:
+            return self._seeded_rng
+        process = os.getpid()
+        return self._rngs.get(process) or self._rngs.setdefault(process, np.random.default_rng())
 
-    def _episode_so_far(self, count: int) -> tuple[np.ndarray, AgentState]:
+    def _episodes_given(
+        self, count: int, state: Memory | None, episode_start: ArrayLike | None
+    ) -> tuple[np.ndarray, Memory]:
+        """Check the arguments of `predict`. Returns which rows start an episode, and memory."""
+        if state is None or not self._blank_memory:
+            return np.ones(count, bool), self._actor.blank_memory(count)
+        shapes = [(count, *part.shape[1:]) for part in self._blank_memory]
+        parts: Memory = ()
+        with suppress(TypeError, ValueError):  # a state that went through JSON has become lists
+            pairs = zip(state, self._blank_memory, strict=True)
+            parts = tuple(np.asarray(part, blank.dtype) for part, blank in pairs)
+        if [part.shape for part in parts] != shapes:
+            raise InputError(
+                f"state does not fit this policy and {counted(count, 'observation')}. Pass the "
+                "state that predict last returned for these episodes, or None to start them."
+            )
+        first = np.asarray(episode_start, bool).ravel()
+        if len(first) not in (1, count):
+            raise InputError(f"There are {count} observations and {len(first)} episode starts.")
+        return np.broadcast_to(first, count), parts
+
+    def _episode_so_far(self, count: int) -> tuple[np.ndarray, Memory]:
         """For `count` observations that might come next: if they start an episode, and memory."""
-        if self._memory is None:
-            return np.ones(count, bool), self._blank_memory(count)
-        repeated = jax.tree.map(lambda x: np.repeat(np.asarray(x), count, 0), self._memory)
-        return np.zeros(count, bool), repeated
+        if (memory := self._memory) is None:
+            return np.ones(count, bool), self._actor.blank_memory(count)
+        return np.zeros(count, bool), tuple(np.repeat(part, count, 0) for part in memory)
 
     @cached_property
     def _familiar(self) -> FamiliarRange | None:
-        return FamiliarRange.of(self._task, on_host(self._detailed_state), self._config)
+        return FamiliarRange.of_arrays(self._task, self._actor.arrays, self._config)
 
     def _unfamiliar_in(
         self, rows: list[object], familiar: FamiliarRange
@@ -275,17 +292,13 @@ class Policy:
         """The unfamiliar features of each observation. Subclasses override it."""
         return familiar.describe(self._encode(rows, [None] * len(rows)))
 
-    def _has_probabilities(self) -> bool:
-        return bool(self._traits.action_logits and self._task.actions.sizes)
-
     def _has_value(self) -> bool:
-        details = self._detailed_state.details
-        return bool(self._traits.state_value and details and details.critic)
+        return self._actor.abilities.value and "details/critic/reward_scale" in self._actor.arrays
 
     def _lacks(self, what: str, reason: str) -> InputError:
         """The error for a method that this policy lacks. It lists those that it has."""
         offered = {
-            "probabilities": self._has_probabilities(),
+            "probabilities": self._actor.abilities.logits,
             "value": self._has_value(),
             "unfamiliar": self._familiar is not None,
         }
@@ -322,3 +335,18 @@ class Policy:
         if len({len(x) for x in values}) > 1 or not len(values[0]):
             raise InputError("A batch needs at least one observation, and as many in each part.")
         return [assemble(self.observation_space, iter(row)) for row in zip(*values, strict=True)]
+
+
+def _why_no_critic(changed_rewards: list[str]) -> str:
+    """Why a policy whose algorithm has values lacks a critic, and what to do about it."""
+    if changed_rewards:
+        return (
+            f"Its critic learned from rewards that {listed(changed_rewards)} changed, so its "
+            "values are not in the environment's reward units. `keelrl.evaluate` measures its "
+            "return."
+        )
+    return (
+        "Either it was saved before its critic's first update, or by an earlier keelrl, which kept "
+        "the critic and the scale of rewards for the last policy only. Load that one with "
+        'which="last", or train again.'
+    )

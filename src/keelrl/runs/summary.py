@@ -152,7 +152,11 @@ def choose_seed(run: RunFolder, seed: int | None = None) -> int:
         )
     candidates = [s for s in seeds if seed in (None, s) and run.seed(s).policy("best").exists()]
     if not candidates:
-        raise InputError(f"{run.path} has no such policy yet. Finish it with `keelrl resume`.")
+        missing = run.seed(seeds[0] if seed is None else seed).policy("best")
+        raise InputError(
+            f"{run.path} has no such policy yet: {missing} is missing. Finish the run with "
+            "`keelrl resume`, or if this is a copy, copy that file too."
+        )
     notes = {s: read_note(run.seed(s).policy("best")) for s in candidates}
     return max(
         notes, key=lambda s: (-notes[s].get("limit_excess", 0), notes[s]["selection_return"])

@@ -14,18 +14,19 @@ ADDON = Lagrangian(kp=2.0, ki=10.0, kd=3.0)
 
 
 @jax.jit
-def store(state, rewards, costs, ends, limits):
-    steps = Steps(None, None, None, rewards, None, ends & False, ends, None, costs)
+def store(state, rewards, costs, ends, limits, first):
+    steps = Steps(None, first, None, rewards, None, ends & False, ends, None, costs)
     context = context_of(TASK, n_envs=1, first_budget=400.0, limits=limits)
     state = ADDON.stored(state or ADDON.init(0, context), steps, None, context)
     return state, ADDON.reward(state, steps, context), ADDON.learn(state, steps, context)[1]
 
 
-def collect(costs, limits, state=None, rewards=(1, -1, 1, -1), ends=(0, 1, 0, 1)):
+def collect(costs, limits, state=None, rewards=(1, -1, 1, -1), ends=(0, 1, 0, 1), restarted=False):
     """Four steps, which are a hundredth of the budget. By default they are two episodes."""
     columns = {key: np.float32(x)[:, None] for key, x in costs.items()}
     limits = {key: np.float32(x) for key, x in limits.items()}
-    stored = store(state, np.float32(rewards)[:, None], columns, np.bool_(ends)[:, None], limits)
+    first, ends = np.bool_([restarted, *ends[:-1]])[:, None], np.bool_(ends)[:, None]
+    stored = store(state, np.float32(rewards)[:, None], columns, ends, limits, first)
     return jax.tree.map(np.asarray, stored)
 
 
@@ -98,3 +99,11 @@ def test_evaluations_stand_in_where_no_episode_ends():
     assert logged == {"multiplier.c": 0, "train_cost.c": 4}
     state, *_ = collect(**endless, state=ADDON.evaluated(state, {"c": 10.0}))
     assert state.weight == pytest.approx(0.05 * math.expm1(2.1))
+
+
+@pytest.mark.parametrize(("restarted", "cost"), [(False, 8), (True, 4)])
+def test_the_cost_of_an_abandoned_episode_is_not_added_to_the_next(restarted, cost):
+    costs = {"c": [1, 1, 1, 1]}
+    state, *_ = collect(costs, {"c": 4}, ends=(0, 0, 0, 0))
+    *_, logged = collect(costs, {"c": 4}, state, ends=(0, 0, 0, 1), restarted=restarted)
+    assert logged["train_cost.c"] == pytest.approx(cost)

@@ -122,12 +122,33 @@ def test_a_time_limit_is_bootstrapped_through_and_resuming_is_exact(algo, loop):
 
 @pytest.mark.slow
 @every_algorithm
+def test_steps_that_only_reset_a_batch_s_member_change_no_value(algo):
+    run = train(probes.batched, **arguments(algo, delayed=False))
+    rows = metrics(run)
+    assert {row["train_return"] for row in rows if "train_return" in row} == {run.mean} == {5}
+    for critic in rows[-1].keys() & {"q", "value"}:
+        assert np.mean([row[critic] for row in rows[-10:]]) == pytest.approx(10, abs=0.2)
+    assert train(probes.batched, **arguments(algo, delayed=True)).mean == 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("algo", [x for x in registry.ALGORITHMS if "rollout" in quick_settings(x)])
+def test_a_rollout_of_nothing_but_resets_gives_no_nan(algo):
+    given = arguments(algo, delayed=True)  # all episodes take two steps, and so end together
+    given["settings"]["rollout"] = 4
+    rows = metrics(train(probes.batched, **given))
+    assert rows[-1]["step"] == STEPS and all(np.isfinite(list(x.values())).all() for x in rows)
+
+
+@pytest.mark.slow
+@every_algorithm
 def test_it_earns_a_delayed_reward_and_exports_that_policy(algo):
     given = arguments(algo, delayed=True)
     run = train(probes.Probe, **given)
     assert run.mean == 1
     assert_same_actions(run, probes.Probe(**given["env_args"]), 20)
     policy = keelrl.load(run)
+    assert (run.path / "seed-0" / "graph.json").exists()  # or it would act in JAX
     assert policy.predict(np.array([0, 1]))[0].shape[0] == 2
     if traits_of(registry.instantiate("algorithm", algo)).action_logits:
         assert policy.probabilities(np.array([0, 1])).argmax(1).tolist() == [0, 1]

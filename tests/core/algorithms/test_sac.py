@@ -57,15 +57,6 @@ def test_the_entropy_backup_adds_exactly_the_discounted_entropy():
     np.testing.assert_allclose(gap, 0.9 * ~batch.terminated * 0.3 * -log_prob, atol=1e-6)
 
 
-def test_weight_norm_keeps_hidden_units_at_length_one_and_leaves_the_output_free():
-    algorithm = sac(weight_norm=True, lr=0.5)
-    update = jax.jit(lambda state: algorithm.update_critics(state, batch_of(TASK), CONTEXT).state)
-    critics = update(algorithm.init(CONTEXT)).critics["params"]
-    hidden = critics["Body_1"]["Linear_0"]["kernel"]
-    np.testing.assert_allclose(np.linalg.norm(hidden, axis=0), np.ones(8), atol=1e-5)
-    assert np.linalg.norm(critics["Linear_1"]["kernel"]) > 1.1
-
-
 def test_critics_start_from_different_weights():
     algorithm, batch = sac(critics=3), batch_of(TASK)
     q = algorithm.critic(TASK).apply(

@@ -9,10 +9,13 @@ from hypothesis import strategies as st
 from keelrl.core.addons.interface import Rows
 from keelrl.core.addons.per import PrioritizedReplay
 from keelrl.core.buffers import sum_tree
+from keelrl.core.buffers.types import Steps
+from keelrl.envs.autoreset import RESET_STEP
 from tests.helpers import batch_of, context_of, task_of
 
 TASK = task_of(spaces.Discrete(2))
 CONTEXT = context_of(TASK)
+STEPS = Steps(*[None] * 7)
 draw = jax.jit(sum_tree.draw_rows, static_argnums=2)
 put = jax.jit(sum_tree.with_priorities)
 
@@ -22,7 +25,7 @@ def rows(*index):
 
 
 def after_errors(per, errors):
-    state = per.stored(per.init(300, CONTEXT), None, rows(0, 1, 2, 3), CONTEXT)
+    state = per.stored(per.init(300, CONTEXT), STEPS, rows(0, 1, 2, 3), CONTEXT)
     return per.feedback(state, jnp.array(errors), rows(0, 1, 2, 3), CONTEXT)
 
 
@@ -53,8 +56,14 @@ def test_priorities_are_the_offset_error_to_the_power_alpha():
 
 def test_new_rows_get_the_top_priority():
     per = PrioritizedReplay(alpha=0.5, offset=1.0)
-    state = per.stored(after_errors(per, [0.0, -3.0, 8.0, 15.0]), None, rows(4), CONTEXT)
+    state = per.stored(after_errors(per, [0.0, -3.0, 8.0, 15.0]), STEPS, rows(4), CONTEXT)
     assert sum_tree.priorities_at(state.tree, jnp.array([4]))[0] == pytest.approx(4)
+
+
+def test_a_step_that_only_reset_gets_no_priority():
+    per, steps = PrioritizedReplay(), STEPS.with_notes({RESET_STEP: np.array([[0, 1]])})
+    state = per.stored(per.init(300, CONTEXT), steps, rows(0, 1), CONTEXT)
+    assert sum_tree.priorities_at(state.tree, jnp.arange(2)).tolist() == [1, 0]
 
 
 @pytest.mark.parametrize(("progress", "beta"), [(0.0, 0.4), (0.5, 0.7), (1.0, 1.0)])

@@ -1,6 +1,6 @@
 """Rolls out a random policy in an environment, and records what `env_checks.py` needs."""
 
-import copy
+import math
 import random
 import time
 from dataclasses import dataclass, field
@@ -86,8 +86,9 @@ class Prober:
         self._leaves = leaves
         self._actions = actions
         self._location = ""  # the current step in words, for messages
-        # Each part of the last observation and a copy of it, to detect a change in place.
-        self._last: list[tuple[Any, Any]] = []
+        # Each part of the last observation and its bytes, to detect a change in place.
+        self._last: list[tuple[Any, bytes]] = []
+        self._bounds = [_finite_bounds(leaf) for leaf in leaves]
         tracked = [(leaf, _tracked_indices(leaf)) for leaf in leaves]
         self._tracked = [indices for _, indices in tracked]
         self.result = ProbeResult(
@@ -180,7 +181,7 @@ class Prober:
                 self.info_keys.update(map(str, self._adapter.info or ()))
                 if (value := value_in(self._adapter.info, self._true_metric)) is not None:
                     episode.true_metric.append(value)
-            if not np.isfinite(reward):
+            if not math.isfinite(reward):
                 self._record_fault("not-finite", f"the reward is {reward}")
             self._record_obs(episode, obs)
         return episode
@@ -198,16 +199,15 @@ class Prober:
                 f"the observation is {obs!r:.120}, which does not match the observation space",
             )
             raise InputError("probing could not go on") from None
-        for leaf, value in zip(self._leaves, values, strict=True):
-            self._check_against_space(leaf, value)
+        for leaf, value, (low, high) in zip(self._leaves, values, self._bounds, strict=True):
+            if not ((value >= low) & (value <= high)).all():
+                self._check_against_space(leaf, value)
         for leaf, (returned, copied) in zip(self._leaves, self._last, strict=False):
-            if isinstance(returned, np.ndarray | list) and not np.array_equal(
-                returned, copied, equal_nan=True
-            ):
+            if isinstance(returned, np.ndarray | list) and _as_bytes(returned) != copied:
                 self._record_fault(
                     "reused-array", f"the array that {leaf.name} had returned before was changed"
                 )
-        self._last = [(value, copy.copy(value)) for value in raw]
+        self._last = [(x, value.tobytes()) for x, value in zip(raw, values, strict=True)]
         pairs = zip(values, self._tracked, strict=True)
         episode.features.append(
             np.concatenate([value.ravel()[indices] for value, indices in pairs])
@@ -240,6 +240,20 @@ class Prober:
 
     def _record_fault(self, kind: Fault, what: str) -> None:
         self.result.faults.setdefault(kind, f"{self._location}, {what}")
+
+
+def _as_bytes(value: object) -> bytes:
+    return np.asarray(value, np.float64).tobytes()
+
+
+def _finite_bounds(leaf: Leaf) -> tuple[np.ndarray, np.ndarray]:
+    """Bounds within which a value needs no closer look."""
+    if isinstance(leaf.space, spaces.Box):
+        low, high = leaf.space.low, leaf.space.high
+    else:
+        sizes, low = (x.reshape(leaf.space.shape) for x in options_of(leaf.space))
+        high = low + sizes - 1
+    return np.nan_to_num(low.astype(np.float64)), np.nan_to_num(high.astype(np.float64))
 
 
 def _tracked_indices(leaf: Leaf) -> np.ndarray:

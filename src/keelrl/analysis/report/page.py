@@ -3,7 +3,8 @@
 import base64
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
@@ -37,13 +38,24 @@ class Report:
     plots: list[Plot]
 
 
-def run_report(candidate: Candidate, assessment: Assessment) -> Report:
-    """Build the page of a single RL run."""
+def draw_ahead(candidate: Candidate) -> dict[str, bytes]:
+    """The SVG images, by name, of the plots that do not have to wait for the run's baselines."""
+    plots = PlotList([candidate], findings=[])
+    return {plot.name: render(plot, "svg") for plot in (*plots.losses(), *plots.metrics())}
+
+
+def run_report(
+    candidate: Candidate, assessment: Assessment, drawn: Mapping[str, bytes] | None = None
+) -> Report:
+    """Build the page of a single RL run. `drawn` is from `draw_ahead`."""
     (run,) = candidate.runs
     plots = PlotList([candidate], assessment["findings"])
     returns = [*plots.learning_curves(), *plots.final_episodes()]
-    losses = plots.losses()
-    metrics = plots.metrics()
+    # A finding's evidence is highlighted, so its plot is drawn again.
+    cited = {anchor(finding.get("signal") or "") for finding in assessment["findings"]}
+    ready = {name: image for name, image in (drawn or {}).items() if name not in cited}
+    losses = [replace(plot, svg=ready.get(plot.name)) for plot in plots.losses()]
+    metrics = [replace(plot, svg=ready.get(plot.name)) for plot in plots.metrics()]
     gate = gate_plots(run)
     user_metrics = plots.user_metrics()
     behaviour = behaviour_section(run)
@@ -107,6 +119,19 @@ def _leader(candidates: Sequence[Candidate], comparison: ComparisonResult) -> Ca
 
 def fill(template: str, **values: object) -> str:
     """Render one of the files in templates/ with these values."""
+    html = _templates().get_template(template).render(version=__version__, **values)
+    # A user's text may hold characters that UTF-8 cannot encode.
+    return html.encode(errors="replace").decode()
+
+
+def load_templates() -> None:
+    """Compile a run's templates now, so that its report does not wait for that."""
+    for name in ("run", "base", "parts", "evaluation", "behaviour", "choice"):
+        _templates().get_template(f"{name}.html")
+
+
+@cache
+def _templates() -> Environment:
     templates = Environment(
         loader=PackageLoader("keelrl.analysis.report"),
         autoescape=True,
@@ -132,9 +157,7 @@ def fill(template: str, **values: object) -> str:
         "missing": missing_from_command,
         "grouped": lambda count: "-" if count is None else f"{count:,}",
     }
-    html = templates.get_template(template).render(version=__version__, **values)
-    # A user's text may hold characters that UTF-8 cannot encode.
-    return html.encode(errors="replace").decode()
+    return templates
 
 
 def _share(share: float) -> str:
@@ -145,4 +168,4 @@ def _share(share: float) -> str:
 
 
 def _data_url(plot: Plot) -> str:
-    return f"data:image/svg+xml;base64,{base64.b64encode(render(plot, 'svg')).decode()}"
+    return f"data:image/svg+xml;base64,{base64.b64encode(plot.svg or render(plot, 'svg')).decode()}"

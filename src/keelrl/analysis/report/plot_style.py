@@ -46,7 +46,7 @@ _STYLE: dict[Any, object] = {
 
 @dataclass(frozen=True)
 class Plot:
-    """A plot that has not been drawn yet. Sizes are in inches."""
+    """How to draw a plot. Sizes are in inches."""
 
     name: str  # safe as a file's name and as an anchor
     title: str
@@ -56,6 +56,7 @@ class Plot:
     width: float = 4.2
     legend_columns: int = 4
     headroom: float = 0.32  # for the legend
+    svg: bytes | None = None  # its image for a page, if that has been drawn already
 
 
 def render(plot: Plot, kind: str, *, titled: bool = False) -> bytes:

@@ -73,7 +73,8 @@ class ProgressDisplay(ABC):
         facts = event.values
         if not facts["seeds"]:
             say_progress(
-                "Every seed has already finished. --steps, --time or --seeds extends the run."
+                "Every seed has already finished. More --steps, --time or --seeds extend the run, "
+                "but a seed that has reached --stop-at stays finished."
             )
             return
         method = " + ".join([facts["algo"], *facts["addons"]])

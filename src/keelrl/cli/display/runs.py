@@ -104,7 +104,7 @@ def _show_choice(summary: RunSummary) -> None:
         if x["name"] == choice["winner"]:
             say_wrapped(f"Chose {x['name']}: {choice['reason']}.")
             say(f"  --algo {x['algo']} {as_flags(x['settings'])}".rstrip())
-            if x["settings"].get("previous_action"):
+            if x["settings"].get("previous_action") or x["settings"].get("frame_stack", 1) != 1:
                 say("The policy has a memory, so call policy.reset() before each episode.")
 
 

@@ -45,6 +45,19 @@ def read_note(path: Path) -> dict[str, Any]:
         return json.loads(file.metadata()["note"])
 
 
+def require_arrays(
+    arrays: Mapping[str, np.ndarray], wanted: Mapping[str, Any], prefix: str | tuple[str, ...]
+) -> None:
+    """Raise ValueError unless the arrays under `prefix` have the shapes and types of `wanted`."""
+    for name, leaf in wanted.items():
+        if name not in arrays:
+            raise ValueError(f"it has no {name}")
+        if (arrays[name].shape, arrays[name].dtype) != (leaf.shape, leaf.dtype):
+            raise ValueError(f"{name} has shape {arrays[name].shape}, where {leaf.shape} is needed")
+    if extra := [name for name in arrays if name.startswith(prefix) and name not in wanted]:
+        raise ValueError(f"there is no place for {extra[0]}")
+
+
 def _mapped_large_arrays(path: Path) -> dict[str, np.ndarray]:
     """Views of the file, so that a replay buffer is not in memory twice as it is restored."""
     with path.open("rb") as file:

@@ -124,6 +124,8 @@ class RunConfig:
     time: TimeBudget | None = None
     plan: RunPlan | None = None  # if the run repeats a timed one
     nominal_steps: int | None = None  # a timed run's first estimate, for which its replay is sized
+    # A batched environment's autoreset mode. None if keelrl resets each environment itself.
+    autoreset: Literal["NextStep", "SameStep", "Disabled"] | None = None
 
     @property
     def training_steps(self) -> int:
@@ -153,6 +155,11 @@ class RunConfig:
     def has_estimates(self) -> bool:
         """Whether its scores are estimates from a log, rather than returns that were earned."""
         return bool(self.log and not self.log.scored_in_env)
+
+    @property
+    def acts_with_users_code(self) -> bool:
+        """Whether its algorithm or its network is the user's own."""
+        return "algo" in self.custom or "network" in self.custom
 
     def acting_with(self, target_return: float | None) -> "RunConfig":
         """A copy that asks a Decision Transformer for `target_return`, if one is given."""

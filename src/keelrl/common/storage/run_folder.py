@@ -51,6 +51,11 @@ class SeedFolder:
         return self.path / "failure.json"
 
     @property
+    def graph(self) -> Path:
+        """What the seed's policies compute, so that they can act without JAX."""
+        return self.path / "graph.json"
+
+    @property
     def checkpoints(self) -> tuple[Path, Path]:
         """The latest checkpoint, and the one before it."""
         return self.path / "checkpoint.safetensors", self.path / "checkpoint-before.safetensors"

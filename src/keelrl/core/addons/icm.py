@@ -61,11 +61,11 @@ class ICM(IntrinsicRewardSettings, Addon):
 
     def bonus(self, state: State, steps: Steps, context: Context) -> Array:
         error, _ = self.errors(state.model.weights, state, steps, context.task)
-        return intrinsic_reward.bonus(self, state, error, context)
+        return intrinsic_reward.bonus(self, state, steps, error, context)
 
     def learn(self, state: State, steps: Steps, context: Context) -> tuple[State, Metrics]:
         def loss(weights: PyTree, part: Steps) -> Array:
-            return jnp.add(*self.errors(weights, state, part, context.task)).mean()
+            return jnp.add(*self.errors(weights, state, part, context.task))
 
         forward, inverse = self.errors(state.model.weights, state, steps, context.task)
         metrics = {"icm_error": forward.mean(), "icm_inverse_loss": inverse.mean()}

@@ -49,12 +49,14 @@ def init(weights: PyTree, frozen: PyTree, context: Context) -> State:
 
 def observe(state: State, steps: Steps) -> State:
     """Add new steps to the statistics that normalise the model's inputs."""
-    return state._replace(inputs=state.inputs.update(steps.next_obs))
+    return state._replace(inputs=state.inputs.update(steps.next_obs, steps.real))
 
 
-def bonus(settings: IntrinsicRewardSettings, state: State, error: Array, context: Context) -> Array:
+def bonus(
+    settings: IntrinsicRewardSettings, state: State, steps: Steps, error: Array, context: Context
+) -> Array:
     """The error divided by its recent root mean square, or at first by this batch's."""
-    mean_square = jnp.where(state.mean_square > 0, state.mean_square, (error**2).mean())
+    mean_square = jnp.where(state.mean_square > 0, state.mean_square, _mean(error**2, steps))
     left = 1 - context.exploration_progress if settings.fade else 1.0
     return settings.weight * left * jnp.minimum(error / jnp.sqrt(mean_square + 1e-30), 10.0)
 
@@ -69,9 +71,22 @@ def train(
 ) -> State:
     """Train the model on flat steps, and update the error's recent size.
 
-    `error` is the model's error on `steps` before this training.
+    `loss` gives a value per step. `error` is the model's error on `steps` before this training.
     """
-    model, _ = fit(loss, state.model, steps, context.key, lr=settings.lr, batch_size=BATCH_SIZE)
+
+    def mean_loss(weights: PyTree, part: Steps) -> Array:
+        return _mean(loss(weights, part), part)
+
+    model, _ = fit(
+        mean_loss, state.model, steps, context.key, lr=settings.lr, batch_size=BATCH_SIZE
+    )
     new = jnp.where(state.mean_square > 0, min(error.size / ERROR_WINDOW, 1.0), 1.0)
-    mean_square = (1 - new) * state.mean_square + new * (error**2).mean()
+    mean_square = (1 - new) * state.mean_square + new * _mean(error**2, steps)
     return state._replace(model=model, mean_square=mean_square)
+
+
+def _mean(values: Array, steps: Steps) -> Array:
+    """The mean over the steps that did more than reset."""
+    if (real := steps.real) is None:
+        return values.mean()
+    return values.sum(where=real) / jnp.maximum(real.sum(), 1)

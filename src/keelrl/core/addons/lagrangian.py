@@ -147,7 +147,8 @@ def _with_steps(state: State, steps: Steps, elapsed: Scalar, context: Context) -
     """Bring the averages up to date with steps that took the share `elapsed` of the budget."""
     costs = _costs(steps, context)
     ended = (steps.terminated | steps.truncated)[..., None]
-    running, totals = running_returns(so_far=state.running, reward=costs, ended=ended, gamma=1.0)
+    so_far = jnp.where(steps.first[0, :, None], 0.0, state.running)  # an episode may be abandoned
+    running, totals = running_returns(so_far=so_far, reward=costs, ended=ended, gamma=1.0)
     had_episodes = state.episodes > 0
     window = jnp.clip(WINDOW_STEPS / context.first_budget, *WINDOW_SHARES)
     # The floor keeps 0 for "no episode has ended yet".
@@ -161,7 +162,9 @@ def _with_steps(state: State, steps: Steps, elapsed: Scalar, context: Context) -
         episodes=episodes,
         gap=jnp.where(~had_episodes & ended.any(), 0.0, state.gap),
         running=running,
-        moments=state.moments.update(jnp.concatenate([steps.reward[..., None], costs], -1)),
+        moments=state.moments.update(
+            jnp.concatenate([steps.reward[..., None], costs], -1), steps.real
+        ),
     )
 
 

@@ -48,6 +48,8 @@ class PrioritizedReplay(Addon):
     def stored(self, state: State, steps: Steps, rows: Rows | None, context: Context) -> State:
         assert rows is not None
         top = jnp.broadcast_to(state.top, rows.index.shape)
+        if steps.real is not None:  # so that a step that only reset is never drawn
+            top = jnp.where(steps.real.ravel(), top, 0.0)
         return State(sum_tree.with_priorities(state.tree, rows.index, top), state.top)
 
     def sample(self, state: State, rows: Rows, context: Context) -> Array:

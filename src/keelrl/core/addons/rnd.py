@@ -45,11 +45,11 @@ class RND(IntrinsicRewardSettings, Addon):
 
     def bonus(self, state: State, steps: Steps, context: Context) -> Array:
         error = self.error(state.model.weights, state, steps, context.task)
-        return intrinsic_reward.bonus(self, state, error, context)
+        return intrinsic_reward.bonus(self, state, steps, error, context)
 
     def learn(self, state: State, steps: Steps, context: Context) -> tuple[State, Metrics]:
         def loss(weights: PyTree, part: Steps) -> Array:
-            return self.error(weights, state, part, context.task).mean()
+            return self.error(weights, state, part, context.task)
 
         error = self.error(state.model.weights, state, steps, context.task)
         state = intrinsic_reward.train(self, state, loss, steps, error, context)

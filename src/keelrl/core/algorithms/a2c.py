@@ -81,4 +81,4 @@ class A2C(A2CSettings):
         state, metrics = a2c_step(
             self, state, batch, context, advantage=advantage, value_target=estimate.value_target
         )
-        return Update(state, estimate.td_error, metrics | estimate.metrics(context.reward_scale))
+        return Update(state, estimate.td_error, metrics | estimate.metrics(batch, context))

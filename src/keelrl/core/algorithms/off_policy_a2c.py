@@ -96,5 +96,5 @@ class OffPolicyA2C(A2CSettings):
         state, metrics = a2c_step(
             self, state, batch, context, advantage=scaled, value_target=estimate.value_target
         )
-        metrics |= estimate.metrics(context.reward_scale) | {"ratio": ratio.mean()}
+        metrics |= estimate.metrics(batch, context) | {"ratio": ratio.mean()}
         return Update(state, td_error, metrics)

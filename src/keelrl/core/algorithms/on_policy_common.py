@@ -70,14 +70,17 @@ class Advantages(NamedTuple):
     def value_target(self) -> Array:
         return self.advantage + self.value
 
-    def metrics(self, reward_scale: Scalar) -> Metrics:
-        """The critic's metrics. Values are in the environment's reward units."""
-        explained = losses.explained_variance(predicted=self.value, target=self.value_target)
+    def metrics(self, batch: Batch, context: Context) -> Metrics:
+        """The critic's metrics, over the steps that have weight, in the environment's units."""
+        counted = (batch.weight > 0) | ~batch.weight.any()  # a mean of nothing would be NaN
+        value, target, scale = self.value, self.value_target, context.reward_scale
         return {
-            "value": self.value.mean() * reward_scale,
-            "target": self.value_target.mean() * reward_scale,
-            "td_error": jnp.abs(self.td_error).mean() * reward_scale,
-            "explained_variance": explained,
+            "value": value.mean(where=counted) * scale,
+            "target": target.mean(where=counted) * scale,
+            "td_error": jnp.abs(self.td_error).mean(where=counted) * scale,
+            "explained_variance": losses.explained_variance(
+                predicted=value, target=target, where=counted
+            ),
         }
 
 

@@ -144,7 +144,7 @@ class PPO(PPOSettings):
     def update(self, state: State, batch: Batch, context: Context) -> Update:
         samples, estimate = compute_advantages(self, state, batch, context.task)
         state, metrics = run_epochs(self, state, samples, context)
-        return Update(state, estimate.td_error, metrics | estimate.metrics(context.reward_scale))
+        return Update(state, estimate.td_error, metrics | estimate.metrics(batch, context))
 
 
 def network(settings: PPOSettings, task: Task) -> ActorCritic:

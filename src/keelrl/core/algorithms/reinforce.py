@@ -97,7 +97,7 @@ class Reinforce(A2CSettings):
             self, state, batch, context, advantage=estimate.advantage, value_target=target
         )
         if self.baseline:
-            metrics |= estimate.metrics(context.reward_scale)
+            metrics |= estimate.metrics(batch, context)
         else:
             del metrics["value_loss"]
         return Update(state, estimate.advantage, metrics)

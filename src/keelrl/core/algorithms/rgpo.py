@@ -215,7 +215,7 @@ class RGPO(ppo.PPOSettings, GateSettings):
         kept = samples._replace(advantage=(1 - g.reshape(batch.weight.shape)) * samples.advantage)
         ppo_state, metrics = ppo.run_epochs(self, state.ppo, kept, context)
 
-        metrics |= estimate.metrics(context.reward_scale)
+        metrics |= estimate.metrics(batch, context)
         metrics |= rejection_gate.gate_metrics(g, advantage, score)
         metrics["rejection_cost"] = cost_before
         if self.risk:

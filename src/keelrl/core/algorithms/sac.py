@@ -33,7 +33,7 @@ from keelrl.core.maths import losses, values
 from keelrl.core.maths.distributions import SquashedGaussian
 from keelrl.core.maths.returns import td_target
 from keelrl.core.networks.critics import CriticEnsemble
-from keelrl.core.networks.layers import Activation, with_unit_norms
+from keelrl.core.networks.layers import Activation
 from keelrl.core.networks.policies import SquashedActor
 from keelrl.core.types import Key, PyTree
 from keelrl.envs.spaces.actions import Action
@@ -66,8 +66,6 @@ class SAC:
       off-policy correction, and count the entropy at their last state only.
     - By default, there is one update for every two environment steps, not one for each.
     - The number of critics, how they are combined, and the entropy in their target are settings.
-    - `weight_norm` is from Palenicek et al. (2025), "Scaling Off-Policy Reinforcement Learning with
-      Batch and Weight Normalization".
     """
 
     default_steps: ClassVar[int] = 100_000
@@ -106,7 +104,6 @@ class SAC:
     hidden: tuple[int, ...] | None = common_setting("hidden", None)
     activation: Activation = common_setting("activation", "relu")
     layer_norm: bool = common_setting("layer_norm", True)
-    weight_norm: bool = setting(False, "Keep each hidden unit's weights in the critics at length 1")
 
     def prepare(self, task: Task) -> Self:
         require_bounded_actions("sac", task)
@@ -211,7 +208,6 @@ class SAC:
         critics, adam, norm = self.gradient_step(
             state.critics, gradient, state.critic_adam, context
         )
-        critics = with_unit_norms(critics) if self.weight_norm else critics
         metrics = value_metrics(q=q, target=target, reward_scale=context.reward_scale)
         metrics |= {"gradient_norm": norm, "critic_loss": critic_loss}
         state = state._replace(critics=critics, critic_adam=adam)

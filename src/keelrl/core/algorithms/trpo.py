@@ -179,5 +179,5 @@ class TRPO:
             max_norm=self.max_grad_norm,
         )
         metrics = {**actor_update.signals, "value_loss": value_loss}
-        metrics |= estimate.metrics(context.reward_scale)
+        metrics |= estimate.metrics(batch, context)
         return Update(State(actor_update.state, fitted), estimate.td_error, metrics)

@@ -27,9 +27,9 @@ class ObservationNormalizer(NamedTuple):
         numbers = RunningMeanStd.empty((task.observations.n_numbers,))
         return cls(numbers, tuple(map(RunningMeanStd.empty, channels)))
 
-    def update(self, obs: Observation) -> "ObservationNormalizer":
-        numbers = self.numbers.update(obs.features[..., : len(self.numbers.mean)])
-        images = tuple(map(RunningMeanStd.update, self.images, obs.images))
+    def update(self, obs: Observation, where: Array | None = None) -> "ObservationNormalizer":
+        numbers = self.numbers.update(obs.features[..., : len(self.numbers.mean)], where)
+        images = tuple(x.update(new, where) for x, new in zip(self.images, obs.images, strict=True))
         return ObservationNormalizer(numbers, images)
 
 
@@ -102,7 +102,7 @@ class RewardNormalizer(NamedTuple):
         running, returns = running_returns(
             so_far=self.running, reward=steps.reward, ended=ended, gamma=gamma
         )
-        moments = self.moments.update(jnp.stack([returns, steps.reward], -1))
+        moments = self.moments.update(jnp.stack([returns, steps.reward], -1), steps.real)
         return RewardNormalizer(
             running, moments, jnp.maximum(self.largest, jnp.abs(steps.reward).max())
         )

@@ -131,6 +131,9 @@ class ReplayBuffer:
                 first = self.read(state, window[0])
                 last = self.read(state, (window[0] + self.n_envs * (length - 1)) % self.capacity)
             discount = discount**length
+        usable = self.intact(state, window[0])
+        if first.real is not None:
+            usable &= first.real
         return Batch(
             obs=first.obs,
             first=first.first,
@@ -140,7 +143,7 @@ class ReplayBuffer:
             next_obs=last.next_obs,
             terminated=last.terminated,
             truncated=last.truncated,
-            weight=self.intact(state, window[0]).astype(jnp.float32),
+            weight=usable.astype(jnp.float32),
             info=first.info,
         )
 

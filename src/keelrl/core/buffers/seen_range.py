@@ -6,6 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from keelrl.envs.spaces.measures import measures, option_indices
 from keelrl.envs.spaces.observations import Observation
 from keelrl.envs.spaces.task import Task
 
@@ -31,25 +32,14 @@ class SeenRange(NamedTuple):
         categories[option_indices(task, features)] = True
         return cls(np.stack([-numbers.min(0), numbers.max(0)]), categories)
 
-    def update(self, task: Task, obs: Observation) -> "SeenRange":
-        """Widen the range by single frames, which have any number of leading axes."""
+    def update(self, task: Task, obs: Observation, where: Array | None = None) -> "SeenRange":
+        """Widen the range by single frames, or by those that `where` flags on the leading axes."""
         values = measures(task, obs)
-        highest = jnp.stack([-values, values], -2).max(tuple(range(values.ndim - 1)))
+        signed = jnp.stack([-values, values], -2)
+        signed = signed if where is None else jnp.where(where[..., None, None], signed, -jnp.inf)
+        highest = signed.max(tuple(range(values.ndim - 1)))
         categories = self.categories
         if task.observations.category_sizes:
-            categories = jnp.asarray(categories).at[option_indices(task, obs.features)].set(True)
+            occurred = jnp.asarray(categories).at[option_indices(task, obs.features)]
+            categories = occurred.set(True) if where is None else occurred.max(where[..., None])
         return SeenRange(jnp.maximum(self.extremes, highest), categories)
-
-
-def measures(task: Task, obs: Observation) -> Array | np.ndarray:
-    """Each numeric feature, and then the mean of each image channel, as [..., measure]."""
-    numbers = obs.features[..., : task.observations.n_numbers]
-    means = [image.mean((-3, -2), np.float32) for image in obs.images]
-    return (np if isinstance(numbers, np.ndarray) else jnp).concatenate([numbers, *means], -1)
-
-
-def option_indices(task: Task, features: Array | np.ndarray) -> Array | np.ndarray:
-    """Where each categorical feature's value lies in `SeenRange.categories`."""
-    codec = task.observations
-    chosen = features[..., codec.n_numbers :][..., : len(codec.category_sizes)].astype(np.int32)
-    return chosen + np.cumsum([0, *codec.category_sizes], dtype=np.int32)[: chosen.shape[-1]]

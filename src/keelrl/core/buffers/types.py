@@ -9,6 +9,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from keelrl.core.types import PyTree
+from keelrl.envs.autoreset import RESET_STEP
 from keelrl.envs.spaces.actions import Action
 from keelrl.envs.spaces.observations import Observation
 
@@ -28,6 +29,11 @@ class Steps(NamedTuple):
     truncated: Any
     extras: PyTree = None  # whatever the algorithm's `act` asked to keep
     info: Any = None  # by name: numbers from the step's `info`, and add-ons' notes
+
+    @property
+    def real(self) -> Any:
+        """Which steps did more than reset their environment. None if the run has no others."""
+        return self.info[RESET_STEP] == 0 if RESET_STEP in (self.info or ()) else None
 
     def with_notes(self, notes: Mapping[str, ArrayLike]) -> "Steps":
         """A copy with these arrays added to `info`."""

@@ -18,10 +18,17 @@ from keelrl.core.loops.rng import Purpose, key_for, root_key
 from keelrl.core.loops.traced_settings import float_settings, with_float_settings
 from keelrl.core.types import Key, PyTree
 from keelrl.envs.jax_env import EnvStates, JaxEnv, numbers_from, reset_all, select, step_all
-from keelrl.envs.observation_buffer import NotFiniteError
+from keelrl.envs.observation_buffer import EMPTY_MASK, NotFiniteError
+from keelrl.envs.spaces.task import Task
 from keelrl.envs.sync_vector import wrap_env_error
+from keelrl.errors import InputError
 
 _NEVER = np.iinfo(np.int32).max
+_FAULTS = (
+    NotFiniteError("the observation holds NaN or infinity"),
+    NotFiniteError("the reward holds NaN or infinity"),
+    InputError(EMPTY_MASK),
+)
 # What passes from step to step: the agent's state, the environments', and the episodes' numbers.
 _Carried = tuple[AgentState, EnvStates, Array | None]
 
@@ -32,7 +39,7 @@ class CompiledState(NamedTuple):
     learner: LearnerState
     memory: AgentState
     worlds: EnvStates  # the environments' states
-    faults: Array  # the first step with a non-finite observation, and with a non-finite reward
+    faults: Array  # the first step with each of `_FAULTS`; the last only in a masked task
     episode: Array | None = None  # each environment's episode's number, with `episodes_per_seed`
 
 
@@ -73,9 +80,8 @@ class CompiledLoop:
         for index, seed in enumerate(self._seeds):
             faults = self.axis.pick(self.state.faults, index).tolist()
             if min(faults) < _NEVER:
-                field = "the observation" if faults[0] <= faults[1] else "the reward"
                 place = f"{self._name}, seed {seed}, step {min(faults):,}"
-                raise wrap_env_error(NotFiniteError(f"{field} holds NaN or infinity"), place)
+                raise wrap_env_error(_FAULTS[faults.index(min(faults))], place)
         return [self.axis.pick(metrics, index) for index in range(self.axis.count)]
 
     def set_floats(self, learner: Learner) -> None:
@@ -105,7 +111,7 @@ class CompiledLoop:
             learner.init(root, policy),
             learner.agent.blank_memory(n_envs),
             reset_all(self._env, learner.agent.task, keys),
-            jnp.full(2, _NEVER, jnp.int32),
+            jnp.full(2 + learner.agent.task.masked, _NEVER, jnp.int32),
             episode,
         )
 
@@ -125,7 +131,8 @@ class CompiledLoop:
             before = state.memory, state.worlds, state.episode
             (memory, envs, episode), steps = jax.lax.scan(step, before, step_counts)
             learned, metrics = learner.learn(root, state.learner, steps, state.memory, iteration)
-            faults = jnp.minimum(state.faults, _first_faults(steps, step_counts + schedule.n_envs))
+            new = _first_faults(steps, step_counts + schedule.n_envs, learner.agent.task)
+            faults = jnp.minimum(state.faults, new)
             return CompiledState(learned, memory, envs, faults, episode), metrics
 
         return loop_with_metrics(iterate, state, first, count)
@@ -189,11 +196,17 @@ def _env_keys(
     return jax.vmap(key_at)(seeds, jnp.broadcast_to(age, seeds.shape))
 
 
-def _first_faults(steps: Steps, step_counts: Array) -> Array:
-    """The first step count with a non-finite observation, and with a non-finite reward."""
+def _first_faults(steps: Steps, step_counts: Array, task: Task) -> Array:
+    """The first step count with each of `_FAULTS`."""
 
     def first_in(tree: PyTree) -> Array:
         finite = [jnp.isfinite(x).reshape(len(x), -1).all(1) for x in jax.tree.leaves(tree)]
         return jnp.where(jnp.stack(finite), _NEVER, step_counts).min()
 
-    return jnp.stack([first_in((steps.obs, steps.next_obs)), first_in(steps.reward)])
+    faults = [first_in((steps.obs, steps.next_obs)), first_in(steps.reward)]
+    if task.masked:
+        both = jnp.concatenate([steps.obs.mask, steps.next_obs.mask], 1)
+        parts = jnp.split(both, np.cumsum(task.actions.sizes)[:-1], -1)
+        usable = jnp.stack([part.any(-1).all(1) for part in parts])
+        faults.append(jnp.where(usable, _NEVER, step_counts).min())
+    return jnp.stack(faults)

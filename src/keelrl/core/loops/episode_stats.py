@@ -90,11 +90,15 @@ def episode_metrics(
     earlier_counts = jnp.where(longest == stats.longest[0], stats.longest[1:], 0.0)
     signed = jnp.stack([learned_reward, -learned_reward] * 2)
     kinds = jnp.stack([~terminated, ~terminated, terminated, terminated])
+    reward: tuple[Array, Array | int] = steps.reward.mean(), 1
+    if (real := steps.real) is not None:
+        kinds &= real
+        reward = steps.reward.mean(), real.mean()
     metrics = {
         "train_return": (returns, episodes),
         "episode_length": (lengths, episodes),
         "terminated_share": (terminations, episodes),
-        "reward": (steps.reward.mean(), 1),
+        "reward": reward,
         "earned": (return_sums, lengths),
     }
     if task.actions.n_continuous and task.actions.bounded:

@@ -19,6 +19,7 @@ from keelrl.core.loops.rng import Purpose, key_for, root_key
 from keelrl.core.loops.traced_settings import float_settings, with_float_settings
 from keelrl.core.loops.trajectories import Replayer, Trajectory
 from keelrl.core.types import Key, PyTree
+from keelrl.envs.episode_queue import EpisodeQueue
 from keelrl.envs.jax_env import EnvStates, JaxEnv, reset_all, step_all
 from keelrl.envs.observation_buffer import NotFiniteError
 from keelrl.envs.spaces.actions import Action
@@ -145,14 +146,14 @@ class HostEvalRunner:
         capped = terminations = 0
         trajectories = [Trajectory.empty() for _ in seeds[:traced]]
         recorded: dict[str, list[list[float]]] = {key: [[] for _ in seeds] for key in keys}
-        waiting = iter(range(len(seeds)))
+        waiting = EpisodeQueue(self._envs, seeds)
         running: dict[int, int] = {}  # from environment to episode
         free: Sequence[int] = range(self._envs.count)
         root, step = root_key(seeds[0]), np.int32(0)
         while True:
             self._heartbeat()
             first = np.zeros(self._envs.count, bool)
-            if starting := dict(zip(free, waiting, strict=False)):
+            if starting := waiting.take(free, others_running=bool(running)):
                 with env_errors(place):
                     obs = self._envs.reset(
                         {env: seeds[episode] for env, episode in starting.items()}

@@ -31,8 +31,11 @@ from keelrl.core.loops.rng import Purpose, key_for
 from keelrl.core.loops.schedule import Schedule
 from keelrl.core.maths.shapes import same_shape
 from keelrl.core.types import Key, PyTree, Scalar
+from keelrl.envs.autoreset import RESET_STEP
 from keelrl.envs.spaces.actions import Action
 from keelrl.envs.spaces.observations import Observation
+
+DRAWS_PER_SAMPLE = 8  # where replay holds reset steps, which are at most half of it
 
 
 class LearnerState(NamedTuple):
@@ -89,6 +92,7 @@ class Learner:
     limits: tuple[Limit, ...] = ()
     # Set if the run starts from a clone, whose observation statistics then stay as they are.
     anchor: Anchor | None = None
+    reset_steps: bool = False  # whether some steps only reset their environment; see `Steps.real`
 
     @property
     def chain(self) -> AddonChain:
@@ -99,9 +103,14 @@ class Learner:
         return info_keys_of(self.agent.algorithm, self.addons, (x.key for x in self.limits))
 
     @property
+    def collected_keys(self) -> tuple[str, ...]:
+        """The keys of `Steps.info` that a loop fills in."""
+        return (*self.info_keys, RESET_STEP) if self.reset_steps else self.info_keys
+
+    @property
     def columns(self) -> tuple[str, ...]:
         """The keys of `Steps.info`."""
-        return (*self.info_keys, *(name for addon in self.addons for name in addon.notes()))
+        return (*self.collected_keys, *(name for addon in self.addons for name in addon.notes()))
 
     @property
     def episodes_per_seed(self) -> int | None:
@@ -206,8 +215,9 @@ class Learner:
         assert stored
         block = jax.vmap(lambda number: self._draw(root, state, stored, iteration, number))(numbers)
         # Relabelled goals may lie where no real one ever does.
-        sample = jax.tree.map(lambda x: x[0, 0], block.steps.obs)
-        return self._observed(state, self.agent.newest(sample)), step_metrics, block
+        sample = jax.tree.map(lambda x: x[0, 0], block.steps)
+        state = self._observed(state, self.agent.newest(sample.obs), sample.real)
+        return state, step_metrics, block
 
     def learn_from_replay(
         self, root: Array, state: LearnerState, block: ReplaySample | None, iteration: Array
@@ -274,17 +284,19 @@ class Learner:
         addons = self.chain.stored(state.addons, steps, rows, context)
         stacked = steps if memory.frames is None else stack_rollout(memory.frames, steps)
         rewarded = self.chain.reward(addons, stacked, context)
-        state = self._observed(state._replace(addons=addons, ledger=stats), steps.obs)
+        if steps.real is not None:
+            rewarded = rewarded._replace(reward=jnp.where(steps.real, rewarded.reward, 0.0))
+        state = self._observed(state._replace(addons=addons, ledger=stats), steps.obs, steps.real)
         if state.reward_scale:
             state = state._replace(reward_scale=state.reward_scale.update(rewarded, context.gamma))
         return state, stacked, step_metrics
 
-    def _observed(self, state: LearnerState, obs: Observation) -> LearnerState:
-        """Add single frames to the statistics of the observations."""
+    def _observed(self, state: LearnerState, obs: Observation, real: Array | None) -> LearnerState:
+        """Add the single frames of `real` steps to the statistics of the observations."""
         scale = state.obs_scale
         return state._replace(
-            obs_scale=scale.update(obs) if scale and not self.anchor else scale,
-            seen=state.seen.update(self.agent.task, obs) if state.seen else None,
+            obs_scale=scale.update(obs, real) if scale and not self.anchor else scale,
+            seen=state.seen.update(self.agent.task, obs, real) if state.seen else None,
         )
 
     def _learn_from_rollouts(
@@ -301,7 +313,7 @@ class Learner:
             batch = Batch(
                 **steps._asdict(),
                 discount=context.gamma * ones,
-                weight=ones,
+                weight=ones if steps.real is None else ones * steps.real,
                 bonus=bonus,
                 raw_obs=steps.obs,
             )
@@ -333,7 +345,11 @@ class Learner:
         context = self._update_context(root, state, iteration, number)
         filled = replay.size(self._written(iteration))
         key = key_for(root, Purpose.SAMPLE, number)
-        uniform = jax.random.randint(key, (request.batch_size,), 0, filled)
+        if self.reset_steps:  # take the first real step, so that batches keep their size
+            drawn = jax.random.randint(key, (DRAWS_PER_SAMPLE, request.batch_size), 0, filled)
+            uniform = drawn[replay.read(stored, drawn).real.argmax(0), jnp.arange(drawn.shape[1])]
+        else:
+            uniform = jax.random.randint(key, (request.batch_size,), 0, filled)
         rows = self.chain.sample(state.addons, self._rows(uniform, iteration), context)
         rows = replace(
             rows, read=partial(replay.read, stored), intact=partial(replay.intact, stored)
@@ -354,6 +370,8 @@ class Learner:
         if (bonus := self.chain.bonus(state.addons, steps, context)) is not None:
             reward = self.reward_weight * reward + bonus * context.reward_scale
             metrics["bonus"] = bonus.mean() * context.reward_scale
+        if steps.real is not None:
+            reward = jnp.where(steps.real, reward, 0.0)
         if self.chain.does("relabel", "reward", "bonus"):
             metrics["largest_reward"] = jnp.abs(reward).max()
         return state._replace(addons=addons), steps._replace(reward=reward), bonus, metrics

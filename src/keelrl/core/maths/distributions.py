@@ -128,8 +128,10 @@ class SquashedGaussian(NamedTuple):
     def from_noise(self, noise: Array) -> tuple[Array, Array]:
         """The action that standard normal `noise` leads to, and its log-probability."""
         u = self.mean + jnp.exp(self.log_std) * noise
-        # log(1 − tanh²u), in a form that stays finite where tanh u rounds to 1.
-        log_slope = 2 * (math.log(2) - u - jax.nn.softplus(-2 * u))
+        # log(1 − tanh²u), in a form that stays finite where tanh u rounds to 1. It avoids softplus,
+        # whose log1p a CPU computes one number at a time.
+        size = jnp.abs(u)
+        log_slope = 2 * (math.log(2) - size - jnp.log(1 + jnp.exp(-2 * size)))
         log_prob = -0.5 * noise**2 - self.log_std - _LOG_SQRT_TAU - log_slope
         return jnp.tanh(u), log_prob.sum(-1)
 

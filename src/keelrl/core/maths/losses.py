@@ -105,8 +105,8 @@ def divide_by_rms(values: Array, weight: Array) -> Array:
     return values / jnp.sqrt(weighted_mean(values**2, weight) + 1e-16)
 
 
-def explained_variance(*, predicted: Array, target: Array) -> Array:
-    """1 − Var(target − predicted) / Var(target), over all samples; 0 if targets do not vary."""
+def explained_variance(*, predicted: Array, target: Array, where: Array | None = None) -> Array:
+    """1 − Var(target − predicted) / Var(target), over flagged samples; 0 if targets do not vary."""
     same_shape(predicted=predicted, target=target)
-    variance = target.var()
-    return jnp.where(variance > 1e-12, 1 - (target - predicted).var() / variance, 0.0)
+    variance, unexplained = (jnp.var(x, where=where) for x in (target, target - predicted))
+    return jnp.where(variance > 1e-12, 1 - unexplained / variance, 0.0)

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -17,17 +18,23 @@ class RunningMeanStd(NamedTuple):
     def empty(cls, shape: tuple[int, ...]) -> "RunningMeanStd":
         return cls(jnp.zeros(()), jnp.zeros(shape), jnp.zeros(shape))
 
-    def update(self, samples: Array) -> "RunningMeanStd":
-        """Merge in samples that have any number of leading axes."""
+    def update(self, samples: Array, where: Array | None = None) -> "RunningMeanStd":
+        """Merge in samples that have any number of leading axes. `where` flags those to use."""
         axes = tuple(range(samples.ndim - self.mean.ndim))
-        count = samples.size // max(self.mean.size, 1)
+        count: Array | int = samples.size // max(self.mean.size, 1)
+        if where is not None:
+            count = where.sum() * (count // where.size)
+            where = where.reshape(where.shape + (1,) * (samples.ndim - where.ndim))
         # Working from the old mean keeps float32's digits when values are far from zero.
         offset = samples - self.mean
-        shift = offset.mean(axes)
+        shift = offset.mean(axes, where=where)
         new = count / (self.seen + count)
-        spread = ((offset - shift) ** 2).mean(axes)
+        spread = ((offset - shift) ** 2).mean(axes, where=where)
         variance = (1 - new) * (self.variance + new * shift**2) + new * spread
-        return RunningMeanStd(self.seen + count, self.mean + new * shift, variance)
+        merged = RunningMeanStd(self.seen + count, self.mean + new * shift, variance)
+        if where is None:
+            return merged
+        return jax.tree.map(lambda after, before: jnp.where(count > 0, after, before), merged, self)
 
     def standardize(self, values: Array, limit: float = 10.0) -> Array:
         """Subtract the mean, divide by the standard deviation, and clip to ±`limit`."""

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from flax import linen as nn
 from jax import Array
 
+from keelrl.core.networks.layer_norm import LayerNorm
 from keelrl.core.networks.matmul import matmul
 from keelrl.core.networks.rows import pooled
 from keelrl.core.types import Key, PyTree
@@ -110,19 +111,6 @@ class Body(nn.Module):
             if self.task.rows and depth > 0:
                 out += Linear(width, 0.5, name=f"pooled_{depth}")(pooled(x))[..., None, :]
             x = out
-            x = nn.LayerNorm()(x) if self.layer_norm else x
+            x = LayerNorm()(x) if self.layer_norm else x
             x = ACTIVATIONS[self.activation](x)
         return x
-
-
-def with_unit_norms(weights: PyTree) -> PyTree:
-    """Scale the incoming weights of each unit in a `Body`'s own layers to a length of 1."""
-
-    def scaled(path: tuple[jax.tree_util.DictKey, ...], array: Array) -> Array:
-        _, owner, *inside = (str(part.key) for part in path)
-        is_own = owner.startswith("Body_") and inside[0].startswith("Linear_")
-        if is_own and inside[1:] == ["kernel"]:
-            return array * jax.lax.rsqrt((array**2).sum(0) + 1e-8)
-        return array
-
-    return jax.tree_util.tree_map_with_path(scaled, weights)

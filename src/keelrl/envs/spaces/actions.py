@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import accumulate, pairwise
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -72,8 +73,10 @@ class ActionCodec:
     ) -> Action:
         """A batch of one uniformly random action that the [1, option] `mask` allows."""
         rng = rng or np.random.default_rng(0)
-        scores = rng.random(sum(self.sizes)) + (0 if mask is None else mask[0])
-        discrete = [part.argmax() for part in np.split(scores, np.cumsum(self.sizes))[:-1]]
+        scores = rng.random(sum(self.sizes))
+        if mask is not None:
+            scores += mask[0]
+        discrete = [scores[a:b].argmax() for a, b in pairwise(accumulate(self.sizes, initial=0))]
         return Action(
             np.array([discrete], np.int32) if self.sizes else None,
             rng.uniform(-1, 1, (1, self.n_continuous)).astype(np.float32)

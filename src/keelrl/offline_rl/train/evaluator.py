@@ -37,7 +37,9 @@ class OPEEvaluator:
     def warm_up(self, policy: PolicyState) -> None:
         """Do nothing: compiling is only a small part of fitting the models."""
 
-    def select(self, policy: PolicyState, error_prefix: str) -> Episodes:
+    def select(
+        self, policy: PolicyState, error_prefix: str, threshold: float | None = None
+    ) -> Episodes:
         """Estimate the value on the selection episodes, to choose among checkpoints."""
         return self._scores(policy, Part.SELECTION)
 

@@ -12,13 +12,11 @@ import hashlib
 import os
 import pickle
 import platform
-import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from functools import cache
 from importlib import metadata
 from pathlib import Path
-from typing import Any
 
 import jax
 from filelock import FileLock
@@ -28,13 +26,12 @@ from platformdirs import user_cache_path
 
 import keelrl
 from keelrl.common.storage.files import replacing
+from keelrl.common.storage.text_cache import cached_text
 from keelrl.core.loops.jit import Function
 from keelrl.core.types import PyTree
+from keelrl.runs.build.compile_options import Options, cpu_options, known
 
 MAX_BYTES = 500_000_000
-_LEVEL = "xla_backend_optimization_level"
-# A worker has one core, so splitting the code to compile it in parallel only adds work.
-CPU_OPTIONS: dict[str, Any] = {_LEVEL: 1, "xla_cpu_parallel_codegen_split_count": 1}
 _loaded: dict[str, Compiled] = {}  # this process's programs, by key, oldest first
 _MAX_LOADED = 32
 _TRACING_OPTIONS = ("jax_enable_x64", "jax_default_matmul_precision", "jax_threefry_partitionable")
@@ -43,11 +40,13 @@ _TRACING_OPTIONS = ("jax_enable_x64", "jax_default_matmul_precision", "jax_three
 class CachingCompiler:
     """Works like `jax.jit`, but looks for the compiled program in the cache first."""
 
-    def __init__(self, description: str | None) -> None:
+    def __init__(self, description: str | None, brief: Collection[str] = ()) -> None:
         """`description` must cover every choice that shapes the programs.
 
-        Give None if they hold a user's code, which no description can cover.
+        Give None if they hold a user's code, which no description can cover. `brief` names the
+        programs that would run for less time than it takes to optimise them fully.
         """
+        self._brief = brief
         self._description = description
 
     def __call__(self, function: Function, name: str, donate: tuple[int, ...] = ()) -> Function:
@@ -63,18 +62,27 @@ class CachingCompiler:
 
         return call
 
+    def text(self, name: str, build: Callable[[], str]) -> str:
+        """The result of `build`, which must depend only on what the description covers."""
+        folder = cache_folder() if self._description else None
+        if folder is None:
+            return build()
+        key = _digest(_installation_digest(), self._description)
+        return cached_text(folder / f"{name}-{key}.bin", build)
+
     def _program(self, jitted: Wrapped, name: str, args: tuple[PyTree, ...]) -> Compiled:
         lowered = cache(lambda: jitted.lower(*args))
         shapes = str(jax.tree.map(lambda x: f"{x.dtype}{x.shape}", args))
         text = self._description or f"{lowered().as_text()}{lowered().out_tree}"
-        key = f"{name}-{_digest(_installation_digest(), _cpu_options(), shapes, text)}"
+        options = cpu_options(runs_long=name not in self._brief)
+        key = f"{name}-{_digest(_installation_digest(), options, shapes, text)}"
         if key not in _loaded:
             if len(_loaded) >= _MAX_LOADED:
                 del _loaded[next(iter(_loaded))]
-            _loaded[key] = _load_or_compile(key, lambda: _compile(lowered()))
+            _loaded[key] = _load_or_compile(key, lambda: _compile(lowered(), options))
         if self._description is None and _tree_types(_loaded[key]) != _tree_types(lowered()):
             # The text is the same, but the user's classes have been defined again since.
-            _loaded[key] = _compile(lowered())
+            _loaded[key] = _compile(lowered(), options)
         return _loaded[key]
 
 
@@ -94,14 +102,8 @@ def cache_folder() -> Path | None:
     return folder if os.access(folder, os.W_OK) and not shared else None
 
 
-def _cpu_options() -> dict[str, Any]:
-    """`CPU_OPTIONS`, with the optimisation level that XLA_FLAGS asks for, if it names one."""
-    asked = re.findall(rf"--{_LEVEL}=(\d)", os.environ.get("XLA_FLAGS", ""))
-    return CPU_OPTIONS | {_LEVEL: int(asked[-1])} if asked else CPU_OPTIONS
-
-
-def _compile(lowered: Lowered) -> Compiled:
-    return lowered.compile(_cpu_options() if jax.default_backend() == "cpu" else None)
+def _compile(lowered: Lowered, options: Options) -> Compiled:
+    return lowered.compile(known(options) if jax.default_backend() == "cpu" else None)
 
 
 def _load_or_compile(key: str, build: Callable[[], Compiled]) -> Compiled:

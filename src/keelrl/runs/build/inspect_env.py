@@ -5,16 +5,20 @@ from dataclasses import dataclass, field, replace
 
 import gymnasium as gym
 import jax
+from gymnasium.vector import AutoresetMode
 
 from keelrl.core.types import PyTree
 from keelrl.envs.adapter import Adapter
 from keelrl.envs.factory import EnvFactory, is_gymnax, require_environment
-from keelrl.envs.gymnasium_vector import VectorEnvs
 from keelrl.envs.gymnax import GymnaxEnv
 from keelrl.envs.jax_env import reset_all, step_all
+from keelrl.envs.observation_buffer import ObservationBuffer
 from keelrl.envs.spaces.nested import constant_parts, without_parts
 from keelrl.envs.spaces.task import Task
 from keelrl.envs.sync_vector import SyncEnvs, env_errors
+from keelrl.envs.vector.adapter import VectorAdapter, declared_mode
+from keelrl.envs.vector.layers import is_batched
+from keelrl.envs.vector.normalizers import normalizer_notes
 from keelrl.runs.build.task import make_task
 from keelrl.runs.config.request import NetworkFactory
 from keelrl.runs.config.settings import RunSettings
@@ -29,17 +33,20 @@ class EnvInspection:
     n_envs: int | None = None  # set where the user's object decides it
     step_seconds: float = 0.0  # the time of one step; 0 if it was not measured
     notes: list[str] = field(default_factory=list)  # guesses to tell the user about
+    autoreset: AutoresetMode | None = None  # set if it is a batched environment
 
 
 def inspect_env(
     factory: EnvFactory, settings: RunSettings, network: NetworkFactory | None = None
 ) -> EnvInspection:
     """Make the environment, try it, and close it again unless it is the user's object."""
-    env = factory.make()
+    env = factory.make_unfrozen()
     if is_gymnax(env):
         return _inspect_compiled(GymnaxEnv(env), factory.name, settings, network)
     try:
         require_environment(env, factory.name)
+        if isinstance(env, gym.vector.VectorEnv):
+            return _inspect_vector(env, factory, settings, network)
         return _inspect_host(env, factory, settings, network)
     finally:
         if factory.instance is None:
@@ -52,10 +59,10 @@ def declared_task(factory: EnvFactory, settings: RunSettings) -> Task:
     if is_gymnax(env):
         env = GymnaxEnv(env)
     try:
+        require_environment(env, factory.name)
         if isinstance(env, gym.vector.VectorEnv):
             spaces = env.single_observation_space, env.single_action_space
         else:
-            require_environment(env, factory.name)
             spaces = env.observation_space, env.action_space
         return _task_of(*spaces, settings, None)[0]
     finally:
@@ -67,6 +74,8 @@ def _inspect_compiled(
     env: GymnaxEnv, name: str, settings: RunSettings, network: NetworkFactory | None
 ) -> EnvInspection:
     task, notes = _task_of(env.observation_space, env.action_space, settings, network)
+    if settings.action_mask and task.actions.sizes:
+        task = replace(task, masked=env.has_masks)
 
     def one_step() -> PyTree:
         keys = jax.random.split(jax.random.key(0), 1)
@@ -76,26 +85,47 @@ def _inspect_compiled(
 
     with env_errors(f"{name}, when it was first traced"):
         jax.eval_shape(one_step)
-    return EnvInspection(task, compiled=True, notes=notes)
+    if env.has_other_masks:
+        notes.append("its action_masks is not obeyed; make it a method action_masks(state, params)")
+    elif "action_mask" in env.info_keys and not env.has_masks:
+        notes.append(
+            "info['action_mask'] is not obeyed, since a reset gives none; add the method "
+            "action_masks(state, params)"
+        )
+    return EnvInspection(task, compiled=True, notes=notes + _mask_notes(task))
 
 
-def _inspect_host(
-    env: gym.Env | gym.vector.VectorEnv,
+def _inspect_vector(
+    env: gym.vector.VectorEnv,
     factory: EnvFactory,
     settings: RunSettings,
     network: NetworkFactory | None,
 ) -> EnvInspection:
-    error_prefix = f"{factory.name}, when it was first tried"
-    if isinstance(env, gym.vector.VectorEnv):
-        task, notes = _task_of(
-            env.single_observation_space, env.single_action_space, settings, network
+    task, notes = _task_of(env.single_observation_space, env.single_action_space, settings, network)
+    with env_errors(f"{factory.name}, when it was first tried"):
+        adapter, mode = VectorAdapter(env, by_member=False), declared_mode(env)
+        adapter.reset(0)
+        if settings.action_mask and task.actions.sizes:
+            task = replace(task, masked=adapter.has_masks())
+        ObservationBuffer(task, env.num_envs).write_rows(adapter.restarted, adapter.obs)
+    notes += _mask_notes(task) + normalizer_notes(env, is_copy=factory.instance is None)
+    if not is_batched(env):
+        return EnvInspection(task, n_envs=env.num_envs, notes=notes)
+    if mode is None:
+        notes.append(
+            "it declares no autoreset mode, so next-step is assumed, unless its info gives "
+            "final_obs (metadata['autoreset_mode'] overrides)"
         )
-        with env_errors(error_prefix):
-            masked = VectorEnvs(env, task, owned=False).probe()
-        task = replace(task, masked=masked and settings.action_mask and bool(task.actions.sizes))
-        return EnvInspection(task, n_envs=env.num_envs, notes=notes + _mask_notes(task))
+    mode = mode or AutoresetMode.NEXT_STEP
+    return EnvInspection(task, n_envs=env.num_envs, notes=notes, autoreset=mode)
+
+
+def _inspect_host(
+    env: gym.Env, factory: EnvFactory, settings: RunSettings, network: NetworkFactory | None
+) -> EnvInspection:
     task, notes = _task_of(env.observation_space, env.action_space, settings, network)
-    with env_errors(error_prefix):
+    notes += factory.notes
+    with env_errors(f"{factory.name}, when it was first tried"):
         adapter = Adapter(env)
         adapter.reset(0)
         if settings.action_mask and task.actions.sizes:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from keelrl.common.forks import require_working_jax
 from keelrl.common.settings import values_of, with_values
 from keelrl.common.storage.run_config import RunConfig
 from keelrl.core import registry
@@ -21,6 +22,7 @@ from keelrl.runs.config.request import UserCode
 from keelrl.runs.config.settings import RunSettings
 
 MAX_ANCHOR_STEPS = 10_000  # by then a critic has settled
+BRIEF_STEPS = 1_000_000  # on rollouts, which take a few seconds of updates in all
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,7 @@ class RunComponents:
         """
         config, learner, settings = self.config, self.learner, self.settings
         if users_env or set(config.custom) - {"functions"}:
-            return CachingCompiler(None)
+            return CachingCompiler(None, self._brief_programs)
         # Floats are passed in as arguments, and functions run in Python. Neither is compiled in,
         # so runs that differ only in those share their programs.
         static_settings = [
@@ -62,6 +64,7 @@ class RunComponents:
             learner.normalize_rewards,
             learner.clip_rewards,
             bool(learner.anchor),
+            learner.reset_steps,
         )
         codec = settings.frame_stack, settings.image_layout, settings.image_size, settings.grayscale
         spaces = config.observation_space, config.action_space, config.masked, codec
@@ -79,15 +82,29 @@ class RunComponents:
             learner.schedule,
             seeds,
         )
-        return CachingCompiler(json.dumps(parts, default=repr))
+        return CachingCompiler(json.dumps(parts, default=repr), self._brief_programs)
+
+    @property
+    def _brief_programs(self) -> tuple[str, ...]:
+        """The programs that do little arithmetic in this run, if any."""
+        if self.task.observations.has_images:
+            return ()
+        small = ("init", "act", "evaluate", "sample")
+        steps = self.config.nominal_steps or self.config.first_steps
+        learns_briefly = steps <= BRIEF_STEPS and not (self.learner.replay or self.task.rows)
+        return (*small, "learn") if learns_briefly else small
 
 
-def build_components(config: RunConfig, code: UserCode, *, to_train: bool = True) -> RunComponents:
+def build_components(
+    config: RunConfig, code: UserCode, *, to_train: bool = True, to_compute: bool = True
+) -> RunComponents:
     """Build the learner that `config` describes, with the user's `code` for its custom parts.
 
     Acting needs no add-ons, so without `to_train` they are left out, and the user need not pass
-    theirs again.
+    theirs again. Without `to_compute`, it will only be traced, which works after a fork too.
     """
+    if to_compute:
+        require_working_jax()
     _require_custom_code(config, code, to_train)
     settings = with_values(RunSettings(), config.settings)
     task = stored_task(config, code.network if "network" in config.custom else None)
@@ -125,6 +142,7 @@ def build_components(config: RunConfig, code: UserCode, *, to_train: bool = True
         reward_unit=settings.reward_unit or 1.0,
         limits=tuple(Limit(key, float(bound)) for key, bound in config.limits.items()),
         anchor=_anchor(settings, config.nominal_steps or first_budget) if config.clone else None,
+        reset_steps=config.autoreset == "NextStep",
     )
     return RunComponents(config, settings, learner)
 

@@ -10,7 +10,6 @@ from pathlib import Path
 import jax
 import numpy as np
 
-from keelrl.common.formatting import listed
 from keelrl.common.storage.arrays import read_arrays, read_note, write_arrays
 from keelrl.common.storage.files import damaged
 from keelrl.common.storage.run_config import RunConfig
@@ -37,6 +36,11 @@ def with_details(
     return state.policy._replace(details=PolicyDetails(state.seen, critic))
 
 
+def with_any_critic(learner: Learner, state: LearnerState) -> PolicyState:
+    """The policy of `state` with its critic, whether or not that has been trained."""
+    return state.policy._replace(details=PolicyDetails(None, _critic_of(learner, state)))
+
+
 def write_policy_with_details(path: Path, policy: PolicyState, note: Mapping[str, object]) -> None:
     """Write the policy's file, and that of its details. Both get the `note`, which has the step."""
     if policy.details:
@@ -45,19 +49,23 @@ def write_policy_with_details(path: Path, policy: PolicyState, note: Mapping[str
 
 
 def read_policy_with_details(
-    path: Path, components: RunComponents, *, critic: bool = True
+    path: Path,
+    components: RunComponents,
+    *,
+    critic: bool = True,
+    shapes: LearnerState | None = None,
 ) -> PolicyState:
     """Read a stored policy and its details. Of an older run, they are what its folder can tell.
 
-    With `critic`, that may take reading the seed's checkpoint.
+    With `critic`, that may take reading the seed's checkpoint. Known `shapes` save time.
     """
-    learner, shapes = components.learner, state_shapes(components.learner)
+    learner, shapes = components.learner, shapes or state_shapes(components.learner)
     policy = read_policy(path, learner, shapes.policy)
     try:
         details = _read_details(path, learner, shapes)
     except ValueError as error:
         raise damaged(details_file(path), f"it does not fit the run's network: {error}") from None
-    if details is None and critic and not _changed_rewards(components.config):
+    if details is None and critic and not changed_rewards(components.config):
         details = PolicyDetails(None, _recovered_critic(path, learner, shapes))
     return policy._replace(details=details)
 
@@ -80,21 +88,7 @@ def unflatten_policy(
     return unflatten_like(template.sampling(f"{prefix}stochastic" in arrays), arrays, prefix)
 
 
-def why_no_critic(config: RunConfig) -> str:
-    """Why a policy whose algorithm has values lacks a critic, and what to do about it."""
-    if changes := _changed_rewards(config):
-        return (
-            f"Its critic learned from rewards that {listed(changes)} changed, so its values are "
-            "not in the environment's reward units. `keelrl.evaluate` measures its return."
-        )
-    return (
-        "Either it was saved before its critic's first update, or by an earlier keelrl, which kept "
-        "the critic and the scale of rewards for the last policy only. Load that one with "
-        'which="last", or train again.'
-    )
-
-
-def _changed_rewards(config: RunConfig) -> list[str]:
+def changed_rewards(config: RunConfig) -> list[str]:
     """The settings and add-ons that changed a run's rewards. A user's add-on is assumed to."""
     addons = [
         name

@@ -6,7 +6,7 @@ from pathlib import Path
 import jax
 import numpy as np
 
-from keelrl.common.storage.arrays import read_arrays
+from keelrl.common.storage.arrays import read_arrays, require_arrays
 from keelrl.common.storage.files import damaged
 from keelrl.core.loops.agent import PolicyState
 from keelrl.core.loops.learner import Learner, LearnerState
@@ -28,13 +28,7 @@ def unflatten_like(template: PyTree, arrays: Mapping[str, np.ndarray], prefix: s
     Raises ValueError, naming the first array that does not fit.
     """
     wanted = flatten_tree(template, prefix)
-    for name, leaf in wanted.items():
-        if name not in arrays:
-            raise ValueError(f"it has no {name}")
-        if (arrays[name].shape, arrays[name].dtype) != (leaf.shape, leaf.dtype):
-            raise ValueError(f"{name} has shape {arrays[name].shape}, where {leaf.shape} is needed")
-    if extra := [name for name in arrays if name.startswith(prefix) and name not in wanted]:
-        raise ValueError(f"there is no place for {extra[0]}")
+    require_arrays(arrays, wanted, prefix)
     return jax.tree.unflatten(jax.tree.structure(template), [arrays[name] for name in wanted])
 
 

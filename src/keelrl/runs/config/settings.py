@@ -75,7 +75,9 @@ class RunSettings:
     patience: float = setting(
         0.5, "With --time, stop after this share of it without a gain; 1 never stops", gt=0, le=1
     )
-    confirm_episodes: int = setting(100, "Fresh episodes that confirm --stop-at", ge=0, le=10_000)
+    confirm_episodes: int = setting(
+        100, "Most fresh episodes that confirm --stop-at", ge=0, le=10_000
+    )
     final_episodes: int | None = setting(
         None, "Episodes in the final score; none: 100, or fewer if they are long", ge=1, le=10**7
     )

@@ -6,7 +6,7 @@ reward threshold. Final episodes give the reported score. `runs/episode_seeds.py
 
 import copy
 import math
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -38,6 +38,7 @@ from keelrl.runs.episode_seeds import (
     FIRST_SELECTION_SEED,
 )
 from keelrl.runs.evaluate.limit_check import episodes_to_add
+from keelrl.runs.evaluate.threshold_check import BLOCK, FIRST_LOOK, is_clear
 
 FINAL_EPISODES = 100
 MIN_FINAL_EPISODES = 10
@@ -64,8 +65,13 @@ class PolicyEvaluator(Protocol):
     def warm_up(self, policy: PolicyState) -> None:
         """Compile now, so that the first evaluation is not slower than the rest."""
 
-    def select(self, policy: PolicyState, error_prefix: str) -> Episodes:
-        """Evaluate on the episodes that choose among checkpoints."""
+    def select(
+        self, policy: PolicyState, error_prefix: str, threshold: float | None = None
+    ) -> Episodes:
+        """Evaluate on the episodes that choose among checkpoints.
+
+        It may stop after the first few, if those fall clearly short of `threshold`.
+        """
 
     def confirm_threshold(
         self, policy: PolicyState, threshold: float, attempt: int, error_prefix: str
@@ -117,12 +123,23 @@ class EnvEvaluator:
     def warm_up(self, policy: PolicyState) -> None:
         self._selection_runner.warm_up(policy)
 
-    def select(self, policy: PolicyState, error_prefix: str) -> Episodes:
+    def select(
+        self, policy: PolicyState, error_prefix: str, threshold: float | None = None
+    ) -> Episodes:
         seeds = range(FIRST_SELECTION_SEED, FIRST_SELECTION_SEED + self._settings.eval_episodes)
-        played = self._selection_runner.run_episodes(policy, seeds, error_prefix)
+        play = partial(self._selection_runner.run_episodes, policy, place=error_prefix)
+        # Compiled and batched environments play many episodes as quickly as a few.
+        costs_by_episode = self._config.loop == "host" and not self._config.autoreset
+        if threshold is not None and costs_by_episode and len(seeds) >= BLOCK:
+            played = play(seeds[:FIRST_LOOK])
+            if np.mean(played.returns) < threshold and is_clear(played.returns, threshold):
+                return played
+            played = played.joined(play(seeds[FIRST_LOOK:]))
+        else:
+            played = play(seeds)
         while more := self._episodes_to_add(played):
             seeds = range(seeds.stop, seeds.stop + more)
-            played = played.joined(self._selection_runner.run_episodes(policy, seeds, error_prefix))
+            played = played.joined(play(seeds))
         return played
 
     def confirm_threshold(
@@ -132,9 +149,14 @@ class EnvEvaluator:
         if not count:
             return True
         first = FIRST_CONFIRMATION_SEED + attempt * count  # each attempt gets fresh episodes
-        episodes = self._real_runner.run_episodes(policy, range(first, first + count), error_prefix)
-        is_over = limit_excess(self._config.limits, episodes.metrics or {})
-        return bool(np.mean(episodes.returns) >= threshold) and not is_over
+        seeds, limits = range(first, first + count), self._config.limits
+        block = count if limits else BLOCK  # a few episodes can easily miss a rare cost
+        play = partial(self._real_runner.run_episodes, policy, place=error_prefix)
+        played = play(seeds[:block])
+        while (done := len(played.returns)) < count and not is_clear(played.returns, threshold):
+            played = played.joined(play(seeds[done : done + block]))
+        is_over = limit_excess(limits, played.metrics or {})
+        return bool(np.mean(played.returns) >= threshold) and not is_over
 
     def score(
         self, policy: PolicyState, episodes: int, error_prefix: str, *, traced: int = 0

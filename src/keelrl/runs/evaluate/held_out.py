@@ -30,8 +30,10 @@ class HeldOutEvaluator:
     def warm_up(self, policy: PolicyState) -> None:
         self._selecting.warm_up(policy)
 
-    def select(self, policy: PolicyState, error_prefix: str) -> Episodes:
-        return self._selecting.select(policy, error_prefix)
+    def select(
+        self, policy: PolicyState, error_prefix: str, threshold: float | None = None
+    ) -> Episodes:
+        return self._selecting.select(policy, error_prefix, threshold)
 
     def confirm_threshold(
         self, policy: PolicyState, threshold: float, attempt: int, error_prefix: str

@@ -14,7 +14,7 @@ from keelrl.envs.factory import EnvFactory, is_gymnax, require_environment
 from keelrl.envs.single_from_vector import SingleFromVector
 from keelrl.envs.spaces.actions import ActionCodec
 from keelrl.envs.spaces.nested import constant_parts, leaves_of, without_parts
-from keelrl.errors import InputError, unknown_name
+from keelrl.errors import unknown_name
 from keelrl.runs.config.settings import RunSettings
 
 BASELINE_SECONDS = 0.7
@@ -23,9 +23,7 @@ SEARCH_SECONDS = 3.0  # the longest time to look for a key in `info`
 
 
 @contextmanager
-def open_prober(
-    factory: EnvFactory, settings: RunSettings, *, vector_allowed: bool = False
-) -> Iterator[Prober]:
+def open_prober(factory: EnvFactory, settings: RunSettings) -> Iterator[Prober]:
     """Make the environment, and a `Prober` that takes random actions in it."""
     env = factory.make()
     if is_gymnax(env):
@@ -35,10 +33,6 @@ def open_prober(
     try:
         require_environment(env, factory.name)
         if isinstance(env, gym.vector.VectorEnv):
-            if not vector_allowed:
-                raise InputError(
-                    "check takes a single environment. Pass one, not a vector environment."
-                )
             env = SingleFromVector(env)
         space = without_parts(env.observation_space, list(settings.ignore_obs))
         leaves = leaves_of(without_parts(space, constant_parts(space)), "observation")
@@ -73,9 +67,7 @@ def require_info(
     """
     notes = []
     for key in keys:
-        with open_prober(
-            factory, replace(settings, true_metric=key), vector_allowed=True
-        ) as prober:
+        with open_prober(factory, replace(settings, true_metric=key)) as prober:
             if prober.first_episode(SEARCH_SECONDS).true_metric:
                 continue
         given = sorted(prober.info_keys)

@@ -69,7 +69,11 @@ def check_metrics(_: JobChannel, job: PlayJob) -> None:
 
 def require_same_spaces(env: EnvFactory, components: RunComponents, flag: str = "--env") -> None:
     """Refuse an environment whose spaces differ from those that the run was trained with."""
-    _require_same_task(inspect_env(env, components.settings).task, env, components, flag)
+    inspection = inspect_env(env, components.settings)
+    task = inspection.task
+    if inspection.compiled and not components.task.masked:  # older runs did not read its masks
+        task = replace(task, masked=False)
+    _require_same_task(task, env, components, flag)
 
 
 def require_held_out_spaces(envs: Mapping[Split, EnvFactory], components: RunComponents) -> None:

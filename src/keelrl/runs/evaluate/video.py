@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import closing
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
@@ -16,8 +17,10 @@ from keelrl.common.storage.files import replacing
 from keelrl.common.storage.run_folder import RunFolder
 from keelrl.envs.adapter import Adapter
 from keelrl.envs.factory import EnvFactory, is_gymnax
+from keelrl.envs.single_from_vector import SingleFromVector
 from keelrl.envs.sync_vector import env_errors
 from keelrl.errors import InputError
+from keelrl.runs.acting.jax_actor import JaxActor
 from keelrl.runs.build.learner import build_components
 from keelrl.runs.build.pytree_io import read_policy
 from keelrl.runs.config.request import EvalJob
@@ -43,12 +46,11 @@ def record_video(_: JobChannel, job: tuple[EvalJob, Path]) -> int:
     )
     require_same_spaces(eval_job.env, components)
     state = read_policy(policy_file(run, eval_job.seed, eval_job.which), components.learner)
-    env = _make_rendering_env(eval_job.env)
+    env = _make_rendering_env(eval_job.env, masked=components.task.masked)
     suffix = path.suffix.lower()
     try:
-        frames = _roll_out_frames(
-            env, Policy(components.agent, state), components.task.masked, MAX_FRAMES[suffix]
-        )
+        policy = Policy(JaxActor(components.agent, state))
+        frames = _roll_out_frames(env, policy, components.task.masked, MAX_FRAMES[suffix])
         rate = (getattr(env, "metadata", None) or {}).get("render_fps") or 30
         write = _write_gif if suffix == ".gif" else _write_mp4
         with env_errors(f"{eval_job.env.name}, recording a video"), replacing(path) as scratch:
@@ -68,14 +70,15 @@ def _render_off_screen() -> None:
                 os.environ.setdefault("MUJOCO_GL", backend)
 
 
-def _make_rendering_env(factory: EnvFactory) -> gym.Env:
+def _make_rendering_env(factory: EnvFactory, *, masked: bool) -> Any:
     try:
         env = factory.make(render_mode="rgb_array")
     except InputError:
         env = factory.make()
     if is_gymnax(env) or not hasattr(env, "render"):
         raise InputError(f"{factory.name} cannot draw itself. {_RENDER_ADVICE}")
-    return env
+    is_vector = isinstance(env, gym.vector.VectorEnv)
+    return SingleFromVector(env, obey_masks=masked) if is_vector else env
 
 
 def _roll_out_frames(

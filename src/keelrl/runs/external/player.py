@@ -67,9 +67,9 @@ class Player:
 
             env = SteppedEpisodes(env, with_info=bool(metrics))
             time_limit = env.time_limit
-        elif isinstance(env, gym.vector.VectorEnv):
-            env = SingleFromVector(env)
         require_environment(env, factory.name)
+        if isinstance(env, gym.vector.VectorEnv):
+            env = SingleFromVector(env, obey_masks=obey_masks)
         self.cap = max_steps or time_limit or DEFAULT_CAP
         self.observation_space: gym.Space = env.observation_space
         self.actions = ActionCodec(env.action_space)

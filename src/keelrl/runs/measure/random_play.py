@@ -13,8 +13,10 @@ import numpy as np
 from keelrl.common.random_streams import seed_global_generators
 from keelrl.envs.factory import EnvFactory, is_gymnax
 from keelrl.envs.gymnasium_vector import VectorEnvs
+from keelrl.envs.single_from_vector import SingleFromVector
 from keelrl.envs.spaces.task import Task
 from keelrl.envs.sync_vector import Envs, SyncEnvs, env_errors
+from keelrl.envs.vector.layers import first_member, is_batched, own_attribute
 from keelrl.errors import KeelError
 from keelrl.runs.episode_seeds import FIRST_MEASUREMENT_SEED
 from keelrl.runs.measure.deadline import run_until
@@ -66,6 +68,7 @@ class RandomPlayer:
         self.declared_limit: int | None = None
         self.has_seen_an_end = False  # of an episode
         self.env_seconds = 0.0  # spent in steps and resets
+        self._members = 1  # that take each step that is kept
         self._factory = factory
         self._task = task
         self._steps: list[_Step] = []
@@ -102,7 +105,7 @@ class RandomPlayer:
                 action = actions.draw(obs.mask)
                 began = time.perf_counter()
                 after, *outcome = result = envs.step(action, everyone)
-                self.env_seconds += reset_seconds + time.perf_counter() - began
+                self.env_seconds += (reset_seconds + time.perf_counter() - began) / self._members
                 features = (x.features[:, :MAX_KEPT_FEATURES].copy() for x in (obs, after))
                 uniform = [actions.are_uniform] * envs.count
                 self._steps.append(_Step._make((*features, *action, *outcome, age, uniform)))
@@ -119,15 +122,20 @@ class RandomPlayer:
 
             env = SteppedGymnax(env)
             self.declared_limit = env.time_limit
-        if isinstance(env, gym.vector.VectorEnv):
+        if is_batched(env):
+            # Following one member through whole episodes shows more than the starts of many do.
+            self._members, env = env.num_envs, SingleFromVector(env, obey_masks=self._task.masked)
+        elif isinstance(env, gym.vector.VectorEnv):
             return VectorEnvs(env, self._task, owned=owned)
         return SyncEnvs([env], self._task, owned=owned)
 
 
 def declared_limit(env: object) -> int | None:
     """The time limit of a Gymnasium environment, from its registration or its wrapper."""
-    if isinstance(env, gym.vector.VectorEnv) and hasattr(env.unwrapped, "envs"):
-        env = env.unwrapped.envs[0]
+    if isinstance(env, gym.vector.VectorEnv):
+        if isinstance(limit := own_attribute(env, "max_episode_steps"), int):
+            return limit
+        env = first_member(env) or env
     while isinstance(env, gym.Wrapper):
         if isinstance(env, gym.wrappers.TimeLimit):
             return int(env._max_episode_steps)

@@ -1,25 +1,13 @@
 """Builds an ONNX graph node by node. Every computed tensor in it has a leading batch axis."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 from onnx import NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
-
-@dataclass(frozen=True)
-class Tensor:
-    """A value that the graph computes. `shape` leaves out the batch axis."""
-
-    name: str
-    shape: tuple[int, ...]
-    dtype: np.dtype
-
-
-Shape = tuple[int, ...]
-Value = Tensor | np.ndarray  # an array is a constant, and has no batch axis
+from keelrl.common.graph.graph import Shape, Tensor, Value
 
 
 def working_type(dtype: DTypeLike) -> np.dtype:

@@ -11,11 +11,12 @@ import onnx
 from gymnasium import spaces
 from onnx import helper
 
+from keelrl.common.graph.graph import Tensor
 from keelrl.core.loops.agent import Agent, PolicyState
 from keelrl.envs.spaces.nested import Leaf
 from keelrl.envs.spaces.serialization import describe_space
-from keelrl.runs.onnx.graph import Graph, Tensor, working_type
-from keelrl.runs.onnx.jaxpr_to_onnx import translate
+from keelrl.runs.onnx.graph import Graph, working_type
+from keelrl.runs.onnx.translation import translate
 from keelrl.runs.results import OnnxPort
 from keelrl.version import __version__
 

@@ -1,30 +1,17 @@
-"""The ONNX nodes for each JAX operation that computes. `RULES` finds them by JAX's name.
+"""The ONNX nodes for each operation of a traced graph. `RULES` finds them by its name.
 
-JAX's operation is for one observation and ONNX's for a batch, so every axis number grows by one.
+That operation is for one observation and ONNX's for a batch, so every axis number grows by one.
 """
 
 import math
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable
 from string import ascii_lowercase
-from typing import Any
 
 import numpy as np
 
+from keelrl.common.graph.graph import Operation, Tensor, Value
 from keelrl.errors import InputError
-from keelrl.runs.onnx.graph import Graph, Shape, Tensor, Value
-
-
-@dataclass(frozen=True)
-class Operation:
-    """One use of a JAX operation, of which at least one operand is not a constant."""
-
-    name: str
-    operands: list[Value]
-    params: Mapping[str, Any]  # JAX's parameters for it, such as the axes
-    shape: Shape  # of the result, without the batch axis
-    dtype: np.dtype
-
+from keelrl.runs.onnx.graph import Graph
 
 Rule = Callable[[Graph, Operation], Tensor]
 
@@ -92,11 +79,23 @@ def _concatenate(graph: Graph, op: Operation) -> Tensor:
     return graph.node("Concat", parts, op.shape, op.dtype, axis=op.params["dimension"] + 1)
 
 
-def _stack(graph: Graph, op: Operation) -> Tensor:
-    axis = op.params["axis"]
-    part_shape = (*op.shape[:axis], 1, *op.shape[axis + 1 :])
-    parts = [graph.reshape(graph.batched(x), part_shape) for x in op.operands]
-    return graph.node("Concat", parts, op.shape, op.dtype, axis=axis + 1)
+def _reshape(graph: Graph, op: Operation) -> Tensor:
+    return graph.reshape(graph.batched(op.operands[0]), op.shape)
+
+
+def _broadcast(graph: Graph, op: Operation) -> Tensor:
+    return graph.node("Expand", [op.operands[0], [1, *op.shape]], op.shape, op.dtype)
+
+
+def _transpose(graph: Graph, op: Operation) -> Tensor:
+    order = [0, *(axis + 1 for axis in op.params["permutation"])]
+    return graph.node("Transpose", op.operands, op.shape, op.dtype, perm=order)
+
+
+def _slice(graph: Graph, op: Operation) -> Tensor:
+    starts, limits, strides = (op.params[key] for key in ("starts", "limits", "strides"))
+    axes = list(range(1, len(op.shape) + 1))
+    return graph.node("Slice", [op.operands[0], starts, limits, axes, strides], op.shape, op.dtype)
 
 
 def _dot(graph: Graph, op: Operation) -> Tensor:
@@ -121,14 +120,16 @@ def _dot(graph: Graph, op: Operation) -> Tensor:
     return graph.node("Einsum", op.operands, op.shape, op.dtype, equation=equation)
 
 
-def _gather_rows(graph: Graph, op: Operation) -> Tensor:
-    """table[index], for a constant table."""
-    table, index = op.operands
-    whole_rows = not isinstance(table, Tensor) and op.params["slice_sizes"] == (1, *table.shape[1:])
-    if not whole_rows or op.params["dimension_numbers"].start_index_map != (0,):
+def _take(graph: Graph, op: Operation) -> Tensor:
+    x, indices = op.operands
+    flat = graph.reshape(graph.batched(x), (math.prod(x.shape),))
+    return graph.node("Gather", [flat, indices], op.shape, op.dtype, axis=1)
+
+
+def _take_rows(graph: Graph, op: Operation) -> Tensor:
+    if isinstance(op.operands[0], Tensor):
         raise InputError("The policy indexes an array in a way that cannot be exported to ONNX.")
-    rows = graph.reshape(graph.batched(index), index.shape[:-1])
-    return graph.node("Gather", [table, rows], op.shape, op.dtype)
+    return graph.node("Gather", op.operands, op.shape, op.dtype)
 
 
 def _from_formula(formula: Callable[..., Tensor]) -> Rule:
@@ -151,18 +152,22 @@ RULES: dict[str, Rule] = {
     **dict.fromkeys(_ELEMENTWISE, _elementwise),
     **dict.fromkeys(_REDUCTIONS, _reduce),
     "argmax": _argmax,
+    "broadcast": _broadcast,
     "concatenate": _concatenate,
     "convert_element_type": _convert,
     "dot_general": _dot,
-    "gather": _gather_rows,
+    "reshape": _reshape,
     "select_n": _select,
-    "stack": _stack,
+    "slice": _slice,
+    "take": _take,
+    "take_rows": _take_rows,
+    "transpose": _transpose,
     "clamp": _from_formula(lambda node, low, x, high: node("Min", node("Max", x, low), high)),
     "erfc": _from_formula(lambda node, x: node("Sub", 1, node("Erf", x))),
-    "expm1": _from_formula(lambda node, x, **_: node("Sub", node("Exp", x), 1)),
+    "expm1": _from_formula(lambda node, x: node("Sub", node("Exp", x), 1)),
     "integer_pow": _from_formula(lambda node, x, y: node("Pow", x, y)),
-    "log1p": _from_formula(lambda node, x, **_: node("Log", node("Add", x, 1))),
+    "log1p": _from_formula(lambda node, x: node("Log", node("Add", x, 1))),
     "ne": _from_formula(lambda node, a, b: node("Not", node("Equal", a, b))),
-    "rsqrt": _from_formula(lambda node, x, **_: node("Reciprocal", node("Sqrt", x))),
+    "rsqrt": _from_formula(lambda node, x: node("Reciprocal", node("Sqrt", x))),
     "square": _from_formula(lambda node, x: node("Mul", x, x)),
 }

@@ -41,6 +41,8 @@ def resolve_candidates(channel: JobChannel, request: TrainRequest) -> Candidates
     for entrant in setups_for(
         inspection.task, measured or EnvMeasurements(), budget, request.settings
     ):
+        if inspection.autoreset:  # its members cannot share a seed
+            entrant.settings.pop("episodes_per_seed", None)
         if len(resolved) == MAX_CANDIDATES or (resolved and not measured):
             break
         entrant.settings = {k: x for k, x in entrant.settings.items() if k not in request.settings}

@@ -21,6 +21,11 @@ def forced_by_env(inspection: EnvInspection, given: dict[str, Any]) -> dict[str,
     if inspection.n_envs is None:
         return {}
     if str(given.get("n_envs", inspection.n_envs)) != str(inspection.n_envs):
+        if inspection.autoreset:
+            raise InputError(
+                f"n_envs must be {inspection.n_envs}, the num_envs of this batched environment. "
+                "Drop the setting, or make the environment with another num_envs."
+            )
         raise InputError(
             f"n_envs must be {inspection.n_envs} for this environment object, which is never "
             "copied. Pass a class or a function that makes single environments instead."

@@ -67,7 +67,9 @@ def fitted_settings(
 
 
 def _for_ppo(task: Task, measured: EnvMeasurements, given: Collection[str]) -> Settings:
-    settings: Settings = {"activation": "relu"}
+    # Until the first reward, only the critic's guesses steer the policy. With ReLU they grow with
+    # the distance from the states seen, and so can keep it from ever leaving those.
+    settings: Settings = {"activation": "tanh" if measured.sparse else "relu"}
     dimensions = task.actions.n_continuous
     if dimensions and task.actions.bounded:
         settings |= {"initial_std": 0.4, "saturation_cost": 0.1}

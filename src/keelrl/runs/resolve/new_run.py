@@ -38,6 +38,7 @@ from keelrl.runs.evaluate.rescore import require_held_out_spaces
 from keelrl.runs.events import JobChannel
 from keelrl.runs.recipes import recipes
 from keelrl.runs.resolve.auto_discount import auto_discount, wants_auto_discount
+from keelrl.runs.resolve.batched import batch_notes
 from keelrl.runs.resolve.clone import plan_clone, require_cloning, require_same_task
 from keelrl.runs.resolve.default_algorithm import choose_algorithm
 from keelrl.runs.resolve.execution import fastest_loop, forced_by_env, resolve_parallelism
@@ -148,17 +149,18 @@ def _resolve(
 
     evaluation, envs = request.evaluation, request.envs
     info_keys = info_keys_of(algorithm, addons.values(), evaluation.limits)
-    if inspection.n_envs is None:  # otherwise it is the user's object, or a vector environment
+    may_probe = request.env.instance is None and bool(inspection.autoreset or not inspection.n_envs)
+    if may_probe:
         if settings.true_metric:
             require_true_metric(request.env, settings)
         if info_keys:
             notes += require_info(request.env, settings, info_keys, always=inspection.compiled)
         notes += running_total_notes(request.env, settings, evaluation.limits)
     selecting = envs.get("validation", request.env)
-    checked = info_keys if inspection.n_envs is None and "validation" not in envs else ()
+    checked = info_keys if may_probe and "validation" not in envs else ()
     metric_keys = [key for key in evaluation.metrics if key not in checked]
     notes += require_metrics(selecting, settings, metric_keys)
-    notes += held_out_notes(envs)
+    notes += held_out_notes(envs) + batch_notes(request, inspection, algorithm, steps)
 
     loop = fastest_loop(request, inspection, settings, needs_info=bool(info_keys))
     calls_python = any(x.needs_python or overrides(x, "relabel") for x in addons.values())
@@ -203,6 +205,7 @@ def _resolve(
         clone=clone,
         plan=plan,
         nominal_steps=plan.nominal_steps if plan else None,
+        autoreset=inspection.autoreset.value if inspection.autoreset else None,
     )
     if time:
         budget = TimeBudget(

@@ -106,8 +106,7 @@ def _algorithms(
         # Where a body can fall, random search starts well by standing still, and then stalls.
         order = [replay, ppo]
     elif is_physics:
-        short = _with_short_horizon(replay, measured)
-        order = [short, ppo, search, replay] if short else [replay, ppo, search]
+        order = [_with_short_horizon(replay, measured), ppo, search]
     elif budget.steps < MANY_STEPS:
         order = [ppo, replay, search]
     else:
@@ -141,9 +140,12 @@ def _with_whole_returns(ppo: Part) -> Part | None:
 
 
 def _with_short_horizon(sac: Part | None, measured: EnvMeasurements) -> Part | None:
-    """With a long horizon, which helps to foresee a fall, SAC often stays at its first gait."""
+    """SAC for episodes that never terminate.
+
+    A long horizon learns sooner, and so would win a race, but often stays at its first gait.
+    """
     if not sac or (measured.time_limit or math.inf) < LONG_EPISODE:
-        return None
+        return sac
     why = "nothing ends an episode early, so it need not look far ahead"
     return Part("sac+short-horizon", why, sac.settings | SHORT_HORIZON)
 
@@ -178,7 +180,7 @@ def _replay_schedule(algo: str, measured: EnvMeasurements, budget: Budget) -> Se
     if algo == "dqn":
         return settings | {"updates": round(per_step * every)}
     # The targets and the temperature move only with the actor, so they make up for its delay.
-    delayed = {"critic_updates": ACTOR_DELAY, "tau": 0.06, "alpha": 0.05, "weight_norm": True}
+    delayed = {"critic_updates": ACTOR_DELAY, "tau": 0.06, "alpha": 0.05}
     return settings | delayed | {"updates": round(per_step * every / ACTOR_DELAY)}
 
 

@@ -141,7 +141,7 @@ class SeedTracker:
         threshold, limits = self._config.stop_at, self._config.limits
         passed = False
         with self._evaluating():
-            policy, episodes, costs = self._select(evaluator, policy)
+            policy, episodes, costs = self._select(evaluator, policy, is_last=bool(ending))
             within_limits = not excess_of(episodes.as_json(), limits)
             if threshold is not None and np.mean(episodes.returns) >= threshold and within_limits:
                 passed = evaluator.confirm_threshold(
@@ -248,15 +248,19 @@ class SeedTracker:
             self._tensorboard.close()
 
     def _select(
-        self, evaluator: PolicyEvaluator, policy: PolicyState
+        self, evaluator: PolicyEvaluator, policy: PolicyState, *, is_last: bool
     ) -> tuple[PolicyState, Episodes, dict[str, float]]:
         """Play the selection episodes. Returns the policy, its episodes, and the costs to control.
 
         Within limits the best policy may have to mix actions, so sampling is tried too, and the
         better way is returned. The controller follows sampling, whose costs move without jumps.
         """
-        limits = self._config.limits
-        episodes = evaluator.select(policy.for_acting(), self._error_prefix)
+        config, limits = self._config, self._config.limits
+        # Later checks are whole, so that a seed that never passes still chooses its policy well.
+        is_early = not (is_last or config.time) and 2 * self.progress.step <= config.steps
+        only_return = not (limits or config.metrics or self._settings.true_metric)
+        threshold = config.stop_at if is_early and only_return else None
+        episodes = evaluator.select(policy.for_acting(), self._error_prefix, threshold)
         if not self._may_sample:
             return policy, episodes, cautious_costs(episodes.as_json(), limits)
         sampled = evaluator.select(policy.for_acting().sampling(), self._error_prefix)

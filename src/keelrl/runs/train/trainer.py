@@ -20,9 +20,11 @@ from keelrl.core.addons.interface import overrides
 from keelrl.core.algorithms.traits import traits_of
 from keelrl.core.loops.agent import PolicyState
 from keelrl.core.loops.host import HostLoop
+from keelrl.core.loops.learner import LearnerState
 from keelrl.envs.methods import EnvMethods
 from keelrl.envs.sync_vector import SyncEnvs
 from keelrl.errors import KeelError
+from keelrl.runs.acting.store import store_graph
 from keelrl.runs.build.learner import RunComponents, build_components
 from keelrl.runs.build.policy_details import read_initial_policy, with_details
 from keelrl.runs.config.request import TrainJob
@@ -151,6 +153,7 @@ class Trainer:
             self._start()
         self._evaluator.warm_up(self._policy(0).for_acting())
         components, plan = self._components, self._components.config.plan
+        store_graph(components, [x.folder for x in self._trackers], lambda: self._small_state(0))
         if self._time:
             seeds = [tracker.progress for tracker in self._trackers]
             self._pace = TimedPace(components, self._time, seeds, self._clock)
@@ -177,7 +180,7 @@ class Trainer:
         exact = self._loop.restore([x.state for x in checkpoints], [x.envs for x in checkpoints])
         for tracker, is_exact in zip(self._trackers, exact, strict=True):
             if not is_exact and not tracker.progress.ended:
-                tracker.progress.note(_inexact_resume(tracker.progress))
+                tracker.progress.note(_inexact_resume(tracker.progress, self._components))
 
     def _track(self, progress: SeedProgress, kept: dict[str, PolicyState]) -> SeedTracker:
         return SeedTracker(progress, kept, self._run, self._components, self._channel)
@@ -267,6 +270,9 @@ class Trainer:
                 return
         elif self._pace.may_skip_evaluations and not tracker.can_afford_evaluation(self._evaluator):
             return
+        shared = self._loop.envs if self._shares_env and isinstance(self._loop, HostLoop) else []
+        if not (ending or all(envs.may_restart for envs in shared)):
+            return
         self._play_selection(tracker, self._policy(index), ending)
         progress.plan.evaluations.append(progress.step)
         if progress.evaluations and not progress.ended and self._pace.has_plateaued(progress):
@@ -288,9 +294,12 @@ class Trainer:
             tracker.evaluate(self._evaluator, policy, ending)
             training.start()
 
-    def _policy(self, index: int) -> PolicyState:
+    def _small_state(self, index: int) -> LearnerState:
         small = self._loop.state.learner._replace(replay=None, addons=(), recent=None)
-        state = self._loop.axis.pick(small, index)
+        return self._loop.axis.pick(small, index)
+
+    def _policy(self, index: int) -> PolicyState:
+        state = self._small_state(index)
         step = self._trackers[index].progress.step
         policy = with_details(self._components.learner, state, step, self._initial)
         return jax.tree.map(np.array, policy)  # a copy, because the loop will reuse the memory
@@ -342,11 +351,14 @@ class Trainer:
         tracker.progress.checkpoint_seconds += self._add_elapsed_time() - began
 
 
-def _inexact_resume(progress: SeedProgress) -> Finding:
+def _inexact_resume(progress: SeedProgress, components: RunComponents) -> Finding:
+    advice = "For an exact resume, draw all randomness from the seed that reset() is given."
+    if components.config.autoreset:
+        advice = "A batched environment comes back only early in a run, and if it obeys its seed."
     return Finding(
         "inexact-resume",
         "note",
         f"Seed {progress.seed}'s environment did not come back to its state at step "
         f"{progress.step:,}, so it went on with a new episode. All that had been learned was kept.",
-        "For an exact resume, draw all randomness from the seed that reset() is given.",
+        advice,
     )

@@ -188,7 +188,8 @@ def _and_more(comparison: BaselineComparison, advice: str) -> str:
     """Add how to settle a difference that may be luck."""
     if is_clearly_negative(comparison.difference) or comparison.difference.value <= 0:
         return advice
-    return f"{advice} More episodes may show that the gain is real: keelrl eval --episodes 1000."
+    more = max(1000, 4 * comparison.episodes)  # which halves the interval
+    return f"{advice} More episodes may show that the gain is real: keelrl eval --episodes {more}."
 
 
 def _describe_gap(view: EvaluationView, gap: Gap) -> str:

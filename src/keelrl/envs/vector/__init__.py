@@ -1,0 +1,1 @@
+"""Reads vector environments: Gymnasium's, Stable-Baselines3's and EnvPool's."""
