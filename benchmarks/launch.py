@@ -4,14 +4,11 @@ import json
 import os
 import subprocess
 import sys
-import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
-
-from benchmarks import protocol
 
 ROOT = Path(__file__).parent.parent
 PEERS_PYTHON = str(ROOT / ".venv-peers" / "bin" / "python")
@@ -28,6 +25,8 @@ def run_side(name: str, job: dict[str, Any], cores: list[int], **environment: st
     if library in OWN_ENVIRONMENTS:
         python = str(ROOT / f".venv-{library}" / "bin" / "python")
     command = [python, "-m", f"benchmarks.sides.{name}", json.dumps(job)]
+    # The peers' environment has no keelrl, whose tasks and stopping rule they share.
+    environment["PYTHONPATH"] = str(ROOT / "src")
     return run_json(command, cores, **environment)
 
 
@@ -61,15 +60,3 @@ def on_idle_cores(
 
     with ThreadPoolExecutor(jobs) as pool:
         return list(pool.map(call, items))
-
-
-def race(name: str, job: dict[str, Any], **environment: str) -> dict[str, Any]:
-    """Time one side from process start until its five seeds have passed or run out of budget."""
-    started = time.time()
-    seeds = run_side(name, {**job, "workers": len(CORES)}, CORES, **environment)
-    return {
-        "seconds": round(protocol.seconds_to_score(started, seeds), 2),
-        "seconds_with_evaluation": round(time.time() - started, 2),
-        "steps": [seed["steps"] for seed in seeds],
-        "passed": sum(seed["passed"] for seed in seeds),
-    }

@@ -1,7 +1,6 @@
-"""The rules that both sides of a race share."""
+"""The rules that all sides of the race share."""
 
 import re
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,21 +8,28 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from keelrl.runs.episode_seeds import (
+    FIRST_CONFIRMATION_SEED,
+    FIRST_FINAL_SEED,
+    FIRST_SELECTION_SEED,
+)
+from keelrl.runs.evaluate.threshold_check import BLOCK, is_clear
+
 SEEDS = 5
-CHECKS_PER_BUDGET = 20
-CHECK_EPISODES = 20
-CONFIRM_EPISODES = 100
-# The episodes that keelrl rolls out; a test checks that the two agree.
-FIRST_CHECK_SEED = 1_000_000_000
-FIRST_CONFIRM_SEED = 1_100_000_000
-FIRST_FINAL_SEED = 1_200_000_000
+PEER_SECONDS = 600  # after which a peer is stopped, and its time is a bound
+SBX_SECONDS = 150  # which is long enough to tell whether it is ahead
+# keelrl's defaults; a test checks that they still are.
+CHECK_EPISODES, CONFIRM_EPISODES, FINAL_EPISODES = 20, 100, 100
+CHECK_EVERY = {"ppo": 15_000, "sac": 5_000}
+
+Act = Callable[[np.ndarray], Any]  # a deterministic policy, on a batch of observations
 
 
 @dataclass(frozen=True)
 class Task:
     env: str
-    algo: str
-    threshold: float
+    algo: str  # keelrl's default for the task's actions
+    threshold: float | None = None  # None for an applied task, where its two rules set it
 
 
 TASKS = {
@@ -31,6 +37,11 @@ TASKS = {
     "Acrobot": Task("Acrobot-v1", "ppo", -100),
     "Pendulum": Task("Pendulum-v1", "sac", -200),
     "LunarLander": Task("LunarLander-v3", "ppo", 200),
+    # The tasks of the reporting half that need neither memory nor weights shared over rows.
+    "Cargo": Task("keelrl/Cargo-v0", "ppo"),
+    "Platelets": Task("keelrl/Platelets-v0", "ppo"),
+    "Reservoir": Task("keelrl/Reservoir-v0", "sac"),
+    "Warehouse": Task("keelrl/Warehouse-v0", "ppo"),
 }
 
 
@@ -44,48 +55,57 @@ def make_env(env_id: str) -> gym.Env:
     if package := re.match("keelrl|popgym", env_id):
         module = {"keelrl": "keelrl.tasks", "popgym": "popgym"}[package[0]]
         # Flat, since VecNormalize takes no discrete observations.
-        return gym.wrappers.FlattenObservation(gym.make(f"{module}:{env_id}"))
+        env = gym.wrappers.FlattenObservation(gym.make(f"{module}:{env_id}"))
+        if isinstance(env.action_space, gym.spaces.Box):
+            # As Stable-Baselines3 advises, since its PPO's noise does not follow the units.
+            return gym.wrappers.RescaleAction(env, np.float32(-1), np.float32(1))
+        return env
     return gym.make(f"highway_env:{env_id}" if env_id.startswith("highway") else env_id)
 
 
-def mean_return(env_id: str, act: Callable[[np.ndarray], Any], seeds: Sequence[int]) -> float:
-    """Roll out one episode per seed, all side by side, with a batched deterministic policy."""
+def returns_of(env_id: str, act: Act, seeds: Sequence[int]) -> np.ndarray:
+    """Roll out one episode per seed, all side by side."""
     envs = [make_env(env_id) for _ in seeds]
-    running = {env: env.reset(seed=seed)[0] for env, seed in zip(envs, seeds, strict=True)}
-    total = 0.0
+    running = {index: envs[index].reset(seed=seed)[0] for index, seed in enumerate(seeds)}
+    returns = [0.0] * len(seeds)
     while running:
         actions = act(np.stack(list(running.values())))
-        for env, action in zip(list(running), actions, strict=True):
-            running[env], reward, terminated, truncated, _ = env.step(action)
-            total += float(reward)
+        for index, action in zip(list(running), actions, strict=True):
+            running[index], reward, terminated, truncated, _ = envs[index].step(action)
+            returns[index] += float(reward)
             if terminated or truncated:
-                del running[env]
-    return total / len(seeds)
+                del running[index]
+    return np.array(returns)
+
+
+def final_return(env_id: str, act: Act, episodes: int = FINAL_EPISODES) -> float:
+    seeds = range(FIRST_FINAL_SEED, FIRST_FINAL_SEED + episodes)
+    return float(returns_of(env_id, act, seeds).mean())
 
 
 class StoppingRule:
-    """A seed passes when its evaluation reaches the threshold and fresh episodes confirm it."""
+    """The rule of `--stop-at`: a whole check reaches the threshold, and fresh episodes agree."""
 
-    def __init__(self, task: Task) -> None:
-        self.task = task
-        self.confirmations = 0
+    def __init__(self, env_id: str, algo: str, threshold: float) -> None:
+        self._env_id = env_id
+        self._every = CHECK_EVERY[algo]
+        self._threshold = threshold
+        self._checked_at = 0
+        self._confirmations = 0
 
-    def passes(self, act: Callable[[np.ndarray], Any]) -> bool:
-        check = range(FIRST_CHECK_SEED, FIRST_CHECK_SEED + CHECK_EPISODES)
-        if mean_return(self.task.env, act, check) < self.task.threshold:
+    def is_due(self, steps: int) -> bool:
+        return steps // self._every > self._checked_at // self._every
+
+    def passes(self, act: Act, steps: int) -> bool:
+        self._checked_at = steps
+        check = range(FIRST_SELECTION_SEED, FIRST_SELECTION_SEED + CHECK_EPISODES)
+        if returns_of(self._env_id, act, check).mean() < self._threshold:
             return False
-        first = FIRST_CONFIRM_SEED + self.confirmations * CONFIRM_EPISODES
-        self.confirmations += 1
-        fresh = range(first, first + CONFIRM_EPISODES)
-        return mean_return(self.task.env, act, fresh) >= self.task.threshold
-
-
-def seconds_to_score(started: float, seeds: Sequence[dict[str, Any]]) -> float:
-    """When the last worker would have finished, had its evaluations taken no time."""
-    by_worker = defaultdict(list)
-    for seed in seeds:
-        by_worker[seed["worker"]].append(seed)
-    return max(
-        max(seed["finished"] for seed in own) - sum(seed["eval_seconds"] for seed in own) - started
-        for own in by_worker.values()
-    )
+        first = FIRST_CONFIRMATION_SEED + self._confirmations * CONFIRM_EPISODES
+        self._confirmations += 1
+        returns: list[float] = []
+        for start in range(first, first + CONFIRM_EPISODES, BLOCK):
+            returns += returns_of(self._env_id, act, range(start, start + BLOCK)).tolist()
+            if is_clear(returns, self._threshold):
+                break
+        return bool(np.mean(returns) >= self._threshold)

@@ -5,7 +5,7 @@ from functools import partial
 from statistics import geometric_mean, mean, median
 from typing import Any
 
-from benchmarks import equal_settings, scores, time_to_score
+from benchmarks import batched, equal_settings, scores, time_to_score
 from benchmarks.protocol import SEEDS, TASKS
 from keelrl.common.formatting import rough
 
@@ -19,23 +19,53 @@ def table(header: Iterable[str], rows: list[list[str]]) -> str:
 
 
 def race_table(results: Results) -> str:
-    tasks = [task for task in TASKS if f"race/{task}/SB3" in results]
     rows = []
-    for side in time_to_score.SIDES:
-        own = [results.get(f"race/{task}/{side}") for task in tasks]
-        if tasks and all(own):
-            peer = [results[f"race/{task}/SB3"]["seconds"] for task in tasks]
-            ratios = [seconds / race["seconds"] for seconds, race in zip(peer, own, strict=True)]
-            cells = [_race_cell(race, ratio) for race, ratio in zip(own, ratios, strict=True)]
-            rows.append([side, *cells, f"**{geometric_mean(ratios):.1f}×**"])
-    return table(["", *tasks, "Geometric mean"], rows)
+    for name, task in TASKS.items():
+        races = [results.get(f"race/{name}/{side}") for side in time_to_score.SIDES]
+        if any(races):
+            rows.append([name, task.algo.upper(), *(_race_cell(x) if x else "" for x in races)])
+    return table(["Task", "Algorithm", *time_to_score.SIDES], rows)
 
 
-def _race_cell(race: dict[str, Any], ratio: float) -> str:
-    missed = f", {SEEDS - race['passed']} never passed" if race["passed"] < SEEDS else ""
-    return (
-        f"{race['seconds']:,.1f} s ({ratio:.1f}×), {mean(race['steps']) / 1000:,.0f}k steps{missed}"
+def _race_cell(race: dict[str, Any]) -> str:
+    if race["passed"] < SEEDS:
+        return f"over {race['seconds']:,.0f} s ({race['passed']} passed)"
+    return f"{race['seconds']:,.1f} s ({mean(race['steps']) / 1000:,.0f}k)"
+
+
+def ratio_table(results: Results) -> str:
+    """How many times sooner keelrl is than each peer: the geometric mean, and the worst task."""
+    rows = []
+    for peer in time_to_score.PEERS:
+        row = []
+        for side in (time_to_score.CACHED, time_to_score.FIRST_RUN):
+            pairs = {
+                name: (own, other)
+                for name in TASKS
+                if (own := results.get(f"race/{name}/{side}"))
+                and (other := results.get(f"race/{name}/{peer}"))
+            }
+            if pairs:
+                worst = min(pairs, key=lambda name: _speed_up([pairs[name]]))
+                overall = _bounded_speed_up(list(pairs.values()))
+                row += [f"**{overall}**", f"{_bounded_speed_up([pairs[worst]])} on {worst}"]
+        if len(row) == 4:
+            rows.append([peer, str(len(pairs)), *row])
+    return table(["Against", "Tasks", "Cached", "Worst task", "First run", "Worst task"], rows)
+
+
+def _speed_up(pairs: list[tuple[Results, Results]]) -> float:
+    return geometric_mean(other["seconds"] / own["seconds"] for own, other in pairs)
+
+
+def _bounded_speed_up(pairs: list[tuple[Results, Results]]) -> str:
+    """A side with a seed that never passed would have needed longer, so the ratio is a bound."""
+    own_failed, other_failed = (
+        any(race["passed"] < SEEDS for race in side) for side in zip(*pairs, strict=True)
     )
+    if own_failed and other_failed:
+        return "unknown"
+    return f"{'under ' * own_failed}{'over ' * other_failed}{_speed_up(pairs):.1f}×"
 
 
 def speed_table(results: Results) -> str:
@@ -70,6 +100,14 @@ def further_speed_table(results: Results) -> str:
             cells = [_rounds_cell(own, rounds["SB3"]) if own else "" for own in ours]
             rows.append([name.upper(), env, f"{median(rounds['SB3']):,.0f}", *cells])
     return table(["", "Task", "SB3", "keelrl compiled", "keelrl host"], rows)
+
+
+def batched_table(results: Results) -> str:
+    if not (rounds := results.get("batched")):
+        return ""
+    ours, *others = batched.SIDES
+    rows = [[x, f"{median(rounds[x]):,.0f}", _rounds_cell(rounds[ours], rounds[x])] for x in others]
+    return table([f"PPO, {batched.MEMBERS} members", "Steps per second", ours], rows)
 
 
 def _rounds_cell(own: list[float], peer: list[float]) -> str:
@@ -108,6 +146,7 @@ def _scores_cell(seeds: list[dict[str, Any]]) -> str:
 
 def other_table(results: Results) -> str:
     tabled = ("race/", "speed/", "rounds/", "score/", "success/", "exact/", "general/", "mujoco/")
+    tabled += ("batched",)
     rows = [[name, str(value)] for name, value in results.items() if not name.startswith(tabled)]
     return table(["Measure", "Result"], rows)
 
@@ -116,9 +155,11 @@ def all_tables(results: Results) -> str:
     successes = partial(seed_table, kind="success", heading="Share of episodes that succeed")
     exact = partial(seed_table, kind="exact", heading="Exact return of the greedy policy")
     makers = (
+        ratio_table,
         race_table,
         speed_table,
         further_speed_table,
+        batched_table,
         score_table,
         partial(equal_time_table, kind="general"),
         partial(equal_time_table, kind="mujoco"),

@@ -3,7 +3,8 @@
 Each result is added to a file as it comes, and what that file already holds is not run again.
 Flags after `--` go to `keelrl train`, and need a label:
 
-    python -m benchmarks.timed reporting 2m --sb3
+    python -m benchmarks.timed reporting 2m
+    python -m benchmarks.timed reporting 2m --sb3 ppo sac
     python -m benchmarks.timed Heater Jobs --seeds 100 --label sac -- --algo sac
     python -m benchmarks.timed          # only prints the tables
 """
@@ -35,7 +36,7 @@ GROUPS = {
 BUDGETS = {env: budget for budget, targets in TARGETS.items() for env in targets}
 SUITE_BUDGET = "3m"
 GENERAL = ["--workers", "1", "--set", "recipe=false", "--set", "twin=false"]
-SB3 = "SB3"
+KEELRL, SB3 = "keelrl", "SB3"
 SB3_SETTINGS = {"n_envs": 1, "model": {}, "normalize": {}}
 SB3_EPISODES = 100
 
@@ -47,6 +48,10 @@ class Trial:
     seed: int
     time: str | None  # None if the flags give --steps
     flags: list[str]
+
+    @property
+    def key(self) -> tuple[str, str, int, str | None]:
+        return self.label, self.env, self.seed, self.time
 
 
 def seconds_of(budget: str) -> float:
@@ -90,12 +95,12 @@ def run_keelrl(trial: Trial, core: int, runs: Path | None, warm: bool) -> Result
 
 def run_sb3(trial: Trial, core: int) -> Result:
     """Its time starts with its process, as keelrl's does, but does not include its scoring."""
-    algo = "sac" if isinstance(protocol.make_env(trial.env).action_space, Box) else "ppo"
+    (algo,) = trial.flags
     episodes = suite_score.EPISODES if trial.env in suite_score.TASKS else SB3_EPISODES
     seconds = seconds_of(trial.time)
     job = asdict(trial) | {"algo": algo, "settings": SB3_SETTINGS, "episodes": episodes}
     job["deadline"] = time.time() + seconds
-    found = run_side("sb3_timed", job, [core], PYTHONPATH=str(ROOT / "src"))
+    found = run_side("sb3_timed", job, [core])
     return {"algo": algo, **found, "seconds": seconds}
 
 
@@ -103,14 +108,23 @@ def read_results(file: Path) -> list[Result]:
     return [json.loads(line) for line in file.read_text().splitlines()] if file.exists() else []
 
 
+def not_yet_run(trials: list[Trial], results: list[Result]) -> list[Trial]:
+    done = {(x["label"], x["env"], x["seed"], x["time"]) for x in results}
+    return [x for x in trials if x.key not in done]
+
+
+def envs_named(tasks: list[str]) -> list[str]:
+    names = GROUPS | {task.name: [task.id] for task in SUITE}
+    return list(dict.fromkeys(env for name in tasks for env in names.get(name, [name])))
+
+
 def plan(options: argparse.Namespace, flags: list[str], results: list[Result]) -> list[Trial]:
     """The trials that were asked for and have no result yet, seed by seed."""
-    if flags and options.label == "keelrl":
+    if flags and options.label == KEELRL:
         raise InputError("Flags for keelrl need a --label, which names their column.")
     if any(x["label"] == options.label and x["flags"] != flags for x in results):
         raise InputError(f"The label {options.label} has other flags in {options.results}.")
-    names = GROUPS | {task.name: [task.id] for task in SUITE}
-    envs = dict.fromkeys(env for name in options.tasks for env in names.get(name, [name]))
+    envs = envs_named(options.tasks)
     for env in envs:
         resolve_env(env)  # refuses an unknown id before anything runs
     by_steps = any(flag.partition("=")[0] == "--steps" for flag in flags) and not options.time
@@ -119,11 +133,12 @@ def plan(options: argparse.Namespace, flags: list[str], results: list[Result]) -
         for env in envs:
             budget = options.time or BUDGETS.get(env, SUITE_BUDGET)
             seconds_of(budget)  # refuses a bad time before anything runs
-            if not options.only_sb3:
+            if not options.sb3:
                 trials.append(Trial(options.label, env, seed, None if by_steps else budget, flags))
-            if options.sb3 or options.only_sb3:
-                trials.append(Trial(SB3, env, seed, budget, []))
-    return [x for x in trials if not any(asdict(x).items() <= done.items() for done in results)]
+            for algo in options.sb3:
+                if algo == "ppo" or isinstance(protocol.make_env(env).action_space, Box):
+                    trials.append(Trial(f"{SB3} {algo.upper()}", env, seed, budget, [algo]))
+    return not_yet_run(trials, results)
 
 
 def run_trials(trials: list[Trial], options: argparse.Namespace) -> int:
@@ -133,7 +148,7 @@ def run_trials(trials: list[Trial], options: argparse.Namespace) -> int:
 
     def run_and_store(trial: Trial, core: int) -> bool:
         try:
-            if trial.label == SB3:
+            if trial.label.startswith(SB3):
                 result = asdict(trial) | run_sb3(trial, core)
             else:
                 result = asdict(trial) | run_keelrl(trial, core, options.runs, options.warm)
@@ -150,21 +165,31 @@ def run_trials(trials: list[Trial], options: argparse.Namespace) -> int:
     return on_idle_cores(run_and_store, trials, options.jobs).count(False)
 
 
-def make_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+def add_running_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("tasks", nargs="*", help=f"{', '.join(GROUPS)}, names from the suite, or ids")
     add("--seeds", type=int, nargs="+", default=[0, 1, 2])
-    add("--time", help=f"in place of each task's own, which is {SUITE_BUDGET} for the suite")
-    add("--label", default="keelrl", help="names the column of these flags")
-    add("--sb3", action="store_true", help="run Stable-Baselines3 too")
-    add("--only-sb3", action="store_true", help="run it alone")
     add("--jobs", type=int, default=len(CORES), help="commands side by side, each on one core")
     add("--warm", action="store_true", help="use the compile cache, and not an empty one")
     add("--runs", type=Path, help="a folder in which to keep the runs")
     add("--results", type=Path, default=ROOT / "build" / "timed.jsonl")
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    add_running_options(parser)
+    add = parser.add_argument
+    add("--time", help=f"in place of each task's own, which is {SUITE_BUDGET} for the suite")
+    add("--label", default=KEELRL, help="names the column of these flags")
+    add(
+        "--sb3",
+        nargs="+",
+        choices=["ppo", "sac"],
+        default=[],
+        help="run these of Stable-Baselines3 in place of keelrl; sac only on continuous actions",
+    )
     return parser
 
 

@@ -38,7 +38,7 @@ def _as_rows(results: list[Result]) -> tuple[Rows, list[str]]:
     return rows, list(dict.fromkeys(result["label"] for result in results))
 
 
-def _mean_and_seeds(seeds: list[Result], key: str, show: Callable[[float], str]) -> str:
+def mean_and_seeds(seeds: list[Result], key: str, show: Callable[[float], str]) -> str:
     values = [seed[key] for seed in sorted(seeds, key=lambda seed: seed["seed"])]
     if len(values) < 2:
         return "".join(map(show, values))
@@ -51,7 +51,7 @@ def suite_table(results: list[Result], half: str) -> str:
     rows, labels = _as_rows([x for env in envs for x in results if x["env"] == env])
     show = "{:.2f}".format
     lines = [
-        [env, time or "", *(_mean_and_seeds(own[x], "score", show) for x in labels)]
+        [env, time or "", *(mean_and_seeds(own[x], "score", show) for x in labels)]
         for (env, time), own in rows.items()
     ]
     if len(rows) > 1:
@@ -69,7 +69,7 @@ def return_table(results: list[Result]) -> str:
     lines = []
     for (env, time), own in rows.items():
         target = TARGETS.get(time, {}).get(env)
-        cells = [_mean_and_seeds(own[label], "return", rough) for label in labels]
+        cells = [mean_and_seeds(own[label], "return", rough) for label in labels]
         lines.append([env, time or "", f"{target:,}" if target else "", *cells])
     return table(["Return", "Time", "Target", *labels], lines)
 

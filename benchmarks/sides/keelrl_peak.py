@@ -21,6 +21,7 @@ from keelrl.core.types import PyTree
 from keelrl.envs.spaces.actions import Action, ActionCodec
 from keelrl.envs.spaces.observations import Observation, ObservationCodec
 from keelrl.envs.spaces.task import Task
+from keelrl.runs.build.compile_options import cpu_options, known
 
 FEATURES, ACTIONS = 17, 6  # HalfCheetah's
 UPDATES, SIDE = 20, 1024
@@ -77,7 +78,8 @@ def update_cost(width: int, size: int, layer_norm: bool) -> tuple[float, float]:
     given = jax.device_put((sac.init(context), batches))
     traced = jax.make_jaxpr(run)(*given).jaxpr
     needed, _ = dce_jaxpr(traced, [True] * len(traced.outvars))  # unused gradients do not count
-    return product_flops(needed) / UPDATES, fastest(lambda: run(*given)) / UPDATES
+    program = run.lower(*given).compile(known(cpu_options(runs_long=True)))  # as in a run
+    return product_flops(needed) / UPDATES, fastest(lambda: program(*given)) / UPDATES
 
 
 if __name__ == "__main__":

@@ -14,6 +14,7 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as out, suppress(WindowClosedError):
         keelrl.train(
             job["env"],
+            env_args=job.get("env_args"),
             algo=job["algo"],
             addons=job.get("addons"),
             steps=job["steps"],

@@ -5,11 +5,12 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from benchmarks.protocol import make_env
+import numpy as np
+
+from benchmarks.protocol import CHECK_EPISODES, FINAL_EPISODES, make_env
 
 
 def build_model(library: str, algo: str, env_id: str, settings: dict[str, Any], seed: int) -> Any:
-    import numpy as np
     import torch
     from stable_baselines3 import HerReplayBuffer
     from stable_baselines3.common.env_util import make_atari_env, make_vec_env
@@ -53,6 +54,10 @@ def acting_of(model: Any) -> Callable[[Any], Any]:
 
     def act(obs: Any) -> Any:
         obs = normalizer.normalize_obs(obs) if normalizer else obs
-        return model.predict(obs, deterministic=True)[0]
+        count = len(obs)
+        if type(model).__module__.startswith("sbx"):  # or it would compile for each batch size
+            size = CHECK_EPISODES if count <= CHECK_EPISODES else max(count, FINAL_EPISODES)
+            obs = np.resize(obs, (size, *obs.shape[1:]))
+        return model.predict(obs, deterministic=True)[0][:count]
 
     return act

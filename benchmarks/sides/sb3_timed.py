@@ -17,6 +17,5 @@ if __name__ == "__main__":
         return time.time() < job["deadline"]
 
     model.learn(BUDGET, callback=has_time)
-    seeds = range(protocol.FIRST_FINAL_SEED, protocol.FIRST_FINAL_SEED + job["episodes"])
-    score = protocol.mean_return(job["env"], acting_of(model), seeds)
+    score = protocol.final_return(job["env"], acting_of(model), job["episodes"])
     print(json.dumps({"return": score, "steps": model.num_timesteps}))
