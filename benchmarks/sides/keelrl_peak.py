@@ -24,16 +24,20 @@ from keelrl.envs.spaces.task import Task
 from keelrl.runs.build.compile_options import cpu_options, known
 
 FEATURES, ACTIONS = 17, 6  # HalfCheetah's
-UPDATES, SIDE = 20, 1024
+UPDATES, SIDE, TURNS = 20, 1024, 40
 RNG = np.random.default_rng(0)
+
+Work = Callable[[], object]
 
 
 def normal(*shape: int) -> np.ndarray:
     return RNG.standard_normal(shape, np.float32)
 
 
-def fastest(work: Callable[[], object]) -> float:
-    return min(timeit.repeat(lambda: jax.block_until_ready(work()), number=1, repeat=20))
+def fastest(works: list[Work]) -> list[float]:
+    """The least seconds of each. They take turns, since a shared machine's speed drifts."""
+    timers = [timeit.Timer(lambda work=work: jax.block_until_ready(work())) for work in works]
+    return np.min([[timer.timeit(1) for timer in timers] for _ in range(TURNS)], 0).tolist()
 
 
 def product_flops(jaxpr: Any) -> int:
@@ -49,13 +53,13 @@ def product_flops(jaxpr: Any) -> int:
     return total
 
 
-def peak_flops() -> float:
+def square_products() -> list[Work]:
     square, compiled = normal(SIDE, SIDE), jax.jit(lambda x: x @ x)
-    return 2 * SIDE**3 / min(fastest(lambda: square @ square), fastest(lambda: compiled(square)))
+    return [lambda: square @ square, lambda: compiled(square)]
 
 
-def update_cost(width: int, size: int, layer_norm: bool) -> tuple[float, float]:
-    """The floating-point operations of one SAC update, and the seconds that it takes."""
+def sac_updates(width: int, size: int, layer_norm: bool) -> tuple[float, Work]:
+    """The floating-point operations of one SAC update, and a call that makes UPDATES of them."""
     task = Task(ObservationCodec(Box(-1, 1, (FEATURES,))), ActionCodec(Box(-1, 1, (ACTIONS,))))
     sac = SAC(hidden=(width, width), layer_norm=layer_norm).prepare(task)
     context, shape = Context(task=task, key=jax.random.key(0)), (UPDATES, size)
@@ -79,14 +83,17 @@ def update_cost(width: int, size: int, layer_norm: bool) -> tuple[float, float]:
     traced = jax.make_jaxpr(run)(*given).jaxpr
     needed, _ = dce_jaxpr(traced, [True] * len(traced.outvars))  # unused gradients do not count
     program = run.lower(*given).compile(known(cpu_options(runs_long=True)))  # as in a run
-    return product_flops(needed) / UPDATES, fastest(lambda: program(*given)) / UPDATES
+    return product_flops(needed) / UPDATES, lambda: program(*given)
 
 
 if __name__ == "__main__":
-    job, peak = json.loads(sys.argv[1]), peak_flops()
+    job = json.loads(sys.argv[1])
+    updates = {x: sac_updates(job["width"], job["batch"], layer_norm=x) for x in (True, False)}
+    times = fastest([work for _, work in updates.values()] + square_products())
+    peak = 2 * SIDE**3 / min(times[len(updates) :])
     found: dict[str, Any] = {"peak GFLOP/s": round(peak / 1e9, 1)}
-    for layer_norm in (True, False):
-        flops, seconds = update_cost(job["width"], job["batch"], layer_norm)
+    for (layer_norm, (flops, _)), total in zip(updates.items(), times, strict=False):
+        seconds = total / UPDATES
         found[f"layer_norm={layer_norm}"] = {
             "MFLOP": round(flops / 1e6),
             "ms": round(seconds * 1e3, 2),
