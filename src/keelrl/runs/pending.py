@@ -1,7 +1,6 @@
 """A run that trains a policy, in an environment or on a log, as the launcher sees it."""
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 from keelrl.common.processes import available_cores
@@ -117,17 +116,18 @@ class PendingPolicyRun(PendingRun[TrainJob]):
             return
         # A user's code that runs in this process may use Matplotlib too.
         only_waits = pool.size and all(x.ref for x in self._request.evaluation.baselines)
-        drawing = None
-        with ThreadPoolExecutor(1) as thread:
-            if settings.report:
-                self._report.load()
-                drawing = thread.submit(self._report.draw, folder) if only_waits else None
+        if settings.report:
+            self._report.load()
+            if only_waits:
+                self._report.draw(folder)
+        try:
             if settings.diagnose:
                 self._measure_baseline(pool)
             write_baselines(
                 pool, folder, self._resolved, self._request, trained=bool(self.pending_seeds)
             )
-        self._report.wait()
+        finally:
+            self._report.wait()
 
         from keelrl.analysis.compare.sources import read_candidates
         from keelrl.analysis.doctor.assessment import assess
@@ -149,8 +149,7 @@ class PendingPolicyRun(PendingRun[TrainJob]):
         if settings.report:
             from keelrl.analysis.report.page import run_report
 
-            drawn = drawing.result() if drawing else None
-            write_text(folder.report, run_report(candidate, assessment, drawn).html)
+            write_text(folder.report, run_report(candidate, assessment, self._report.images()).html)
             summary["report"] = str(folder.report)
 
     def _measure_baseline(self, pool: WorkerPool) -> None:

@@ -210,8 +210,8 @@ class Policy:
         if rows is None:
             return [obs], [mask], True
         masks = [None] * len(rows) if mask is None else list(mask)
-        count = counted(len(rows), "observation")
         if any(np.isscalar(x) for x in masks):
+            count = counted(len(rows), "observation")
             raise InputError(f"There is one action mask for {count}. Give a mask for each.")
         if len(masks) != len(rows):
             raise InputError(f"There are {len(rows)} observations and {len(masks)} action masks.")

@@ -283,9 +283,7 @@ class Learner:
             state = state._replace(replay=replay.add(state.replay, steps, before))
         addons = self.chain.stored(state.addons, steps, rows, context)
         stacked = steps if memory.frames is None else stack_rollout(memory.frames, steps)
-        rewarded = self.chain.reward(addons, stacked, context)
-        if steps.real is not None:
-            rewarded = rewarded._replace(reward=jnp.where(steps.real, rewarded.reward, 0.0))
+        rewarded = _with_reward(stacked, self.chain.reward(addons, stacked, context).reward)
         state = self._observed(state._replace(addons=addons, ledger=stats), steps.obs, steps.real)
         if state.reward_scale:
             state = state._replace(reward_scale=state.reward_scale.update(rewarded, context.gamma))
@@ -370,11 +368,10 @@ class Learner:
         if (bonus := self.chain.bonus(state.addons, steps, context)) is not None:
             reward = self.reward_weight * reward + bonus * context.reward_scale
             metrics["bonus"] = bonus.mean() * context.reward_scale
-        if steps.real is not None:
-            reward = jnp.where(steps.real, reward, 0.0)
+        steps = _with_reward(steps, reward)
         if self.chain.does("relabel", "reward", "bonus"):
-            metrics["largest_reward"] = jnp.abs(reward).max()
-        return state._replace(addons=addons), steps._replace(reward=reward), bonus, metrics
+            metrics["largest_reward"] = jnp.abs(steps.reward).max()
+        return state._replace(addons=addons), steps, bonus, metrics
 
     def _update(
         self,
@@ -433,6 +430,12 @@ class Learner:
     def _clipped(self, steps: Steps) -> Steps:
         """With `clip_rewards`, the steps with each reward replaced by its sign."""
         return steps._replace(reward=jnp.sign(steps.reward)) if self.clip_rewards else steps
+
+
+def _with_reward(steps: Steps, reward: Array) -> Steps:
+    """The steps with this reward, except at reset steps, which earn nothing."""
+    real = steps.real
+    return steps._replace(reward=reward if real is None else jnp.where(real, reward, 0.0))
 
 
 def info_keys_of(

@@ -11,7 +11,5 @@ CLEAR = 3.0  # standard errors between the mean return and the threshold
 
 def is_clear(returns: Sequence[float], threshold: float) -> bool:
     """Whether more episodes would hardly move the mean to the other side of the threshold."""
-    if len(returns) < FIRST_LOOK:
-        return False
     error = np.std(returns, ddof=1) / np.sqrt(len(returns))
     return bool(abs(np.mean(returns) - threshold) > CLEAR * error)
