@@ -135,9 +135,9 @@ class OldStyle:
 
 
 class FailsOnce(Altered):
-    """The first copy to reach step `after` raises, or with `die` kills its process."""
+    """The first copy to reach step `after` raises, or ends its process as `die` says."""
 
-    def __init__(self, marker, die=False, after=10):
+    def __init__(self, marker, die=None, after=10):
         super().__init__(after)
         self.marker, self.die = marker, die
 
@@ -146,8 +146,12 @@ class FailsOnce(Altered):
             os.close(os.open(self.marker, os.O_CREAT | os.O_EXCL))
         except FileExistsError:
             return result
-        if self.die:
+        if self.die == "kill":
             os.kill(os.getpid(), signal.SIGKILL)
+        if self.die == "exit":
+            raise SystemExit(3)
+        if self.die == "abort":
+            os._exit(3)
         raise ZeroDivisionError("the simulator broke")
 
 

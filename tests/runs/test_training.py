@@ -224,7 +224,12 @@ def test_an_id_registered_here_and_a_local_class_reach_the_workers(monkeypatch):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("die", "message"),
-    [(False, "step 44.*(.|\n)*toy_envs.py(.|\n)*simulator broke"), (True, "SIGKILL")],
+    [
+        (None, "step 44.*(.|\n)*toy_envs.py(.|\n)*simulator broke"),
+        ("kill", "SIGKILL"),
+        ("exit", r"sys.exit\(\) was called(.|\n)*toy_envs.py(.|\n)*SystemExit: 3"),
+        ("abort", "ended with status 3"),
+    ],
 )
 def test_other_seeds_finish_when_one_fails(die, message, tmp_path):
     args = {"marker": str(tmp_path / "marker"), "die": die}

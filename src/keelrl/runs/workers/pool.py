@@ -17,6 +17,7 @@ from typing import Any, Literal, cast
 
 import cloudpickle
 
+from keelrl.common.imports import users_traceback
 from keelrl.common.processes import Child, describe_exit
 from keelrl.errors import InputError, KeelError, RunError
 from keelrl.runs.config.request import TrainJob
@@ -164,6 +165,7 @@ def _read_messages(worker: Child, listener: Listener) -> tuple[bool, Any]:
                 worker.send(cloudpickle.dumps(stop))
     except (EOFError, ConnectionResetError):
         alive = False
+        worker.process.join(5)  # so that its status is its own, and not that of the kill below
     if alive:
         return False, None
     worker.kill()
@@ -260,6 +262,12 @@ def _serve(pipe: Connection, interrupted: threading.Event) -> None:
     with suppress(EOFError, ConnectionError):
         while True:
             job, argument = cloudpickle.loads(pipe.recv_bytes())
-            result = _run_job(job, channel, argument)
+            try:
+                result = _run_job(job, channel, argument)
+            except SystemExit as error:
+                result = RunError(
+                    "sys.exit() was called in the worker process. To end an episode, return "
+                    f"terminated or truncated instead.\n{users_traceback(error)}"
+                )
             sys.stdout.flush()
             channel.send("result", result)
