@@ -1,5 +1,6 @@
 """Data-parallel training over the processes that a launcher such as torchrun started."""
 
+import atexit
 import os
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar, cast
@@ -30,6 +31,8 @@ class Distributed:
         self.device = torch.device("cpu")
         if self.size > 1:  # Accelerate's state is global, so it is only set up when needed
             state = PartialState(cpu=on_cpu)
+            if on_cpu:  # a Gloo thread that outlives the interpreter aborts the process
+                atexit.register(state.destroy_process_group)
             self.size, self.rank = state.num_processes, state.process_index
             self.device = self.device if on_cpu else state.device
         elif not on_cpu:
