@@ -17,6 +17,7 @@ from contextlib import suppress
 from functools import cache
 from importlib import metadata
 from pathlib import Path
+from typing import TypeVar
 
 import jax
 from filelock import FileLock
@@ -26,10 +27,11 @@ from platformdirs import user_cache_path
 
 import keelrl
 from keelrl.common.storage.files import replacing
-from keelrl.common.storage.text_cache import cached_text
 from keelrl.core.loops.jit import Function
 from keelrl.core.types import PyTree
 from keelrl.runs.build.compile_options import Options, cpu_options, known
+
+T = TypeVar("T")
 
 MAX_BYTES = 500_000_000
 _loaded: dict[str, Compiled] = {}  # this process's programs, by key, oldest first
@@ -64,11 +66,10 @@ class CachingCompiler:
 
     def text(self, name: str, build: Callable[[], str]) -> str:
         """The result of `build`, which must depend only on what the description covers."""
-        folder = cache_folder() if self._description else None
-        if folder is None:
+        if not self._description:
             return build()
-        key = _digest(_installation_digest(), self._description)
-        return cached_text(folder / f"{name}-{key}.bin", build)
+        key = f"{name}-{_digest(_installation_digest(), self._description)}"
+        return _load_or_build(key, build, str.encode, bytes.decode)
 
     def _program(self, jitted: Wrapped, name: str, args: tuple[PyTree, ...]) -> Compiled:
         lowered = cache(lambda: jitted.lower(*args))
@@ -79,7 +80,9 @@ class CachingCompiler:
         if key not in _loaded:
             if len(_loaded) >= _MAX_LOADED:
                 del _loaded[next(iter(_loaded))]
-            _loaded[key] = _load_or_compile(key, lambda: _compile(lowered(), options))
+            _loaded[key] = _load_or_build(
+                key, lambda: _compile(lowered(), options), _serialize, _deserialize
+            )
         if self._description is None and _tree_types(_loaded[key]) != _tree_types(lowered()):
             # The text is the same, but the user's classes have been defined again since.
             _loaded[key] = _compile(lowered(), options)
@@ -106,35 +109,45 @@ def _compile(lowered: Lowered, options: Options) -> Compiled:
     return lowered.compile(known(options) if jax.default_backend() == "cpu" else None)
 
 
-def _load_or_compile(key: str, build: Callable[[], Compiled]) -> Compiled:
+def _serialize(program: Compiled) -> bytes:
+    return pickle.dumps(serialize_executable.serialize(program))
+
+
+def _deserialize(body: bytes) -> Compiled:
+    code, inputs, outputs = pickle.loads(body)
+    return serialize_executable.deserialize_and_load(
+        code, inputs, outputs, execution_devices=jax.devices()[:1]
+    )
+
+
+def _load_or_build(
+    key: str, build: Callable[[], T], encode: Callable[[T], bytes], decode: Callable[[bytes], T]
+) -> T:
     folder = cache_folder()
     if folder is None:
         return build()
     path = folder / f"{key}.bin"
-    if program := _read(path):
-        return program
+    if (value := _read(path, decode)) is not None:
+        return value
     with FileLock(path.with_suffix(".lock")):  # a second worker waits here, and then reads
-        if program := _read(path):
-            return program
-        program = build()
+        if (value := _read(path, decode)) is not None:
+            return value
+        value = build()
         # A full disk, or a program that calls back into Python, only costs the next run time.
         with suppress(Exception), replacing(path, durable=False) as scratch:
-            body = pickle.dumps(serialize_executable.serialize(program))
+            body = encode(value)
             scratch.write_bytes(hashlib.sha256(body).digest() + body)
     _prune(folder)
-    return program
+    return value
 
 
-def _read(path: Path) -> Compiled | None:
-    """Load a program, or return None. A file holds a SHA-256 checksum, and then a pickle."""
-    with suppress(Exception):  # whatever is wrong with the file, compiling again fixes it
+def _read(path: Path, decode: Callable[[bytes], T]) -> T | None:
+    """Load a value, or return None. A file holds a SHA-256 checksum, and then the encoded value."""
+    with suppress(Exception):  # whatever is wrong with the file, building it again fixes it
         stored = path.read_bytes()
         if hashlib.sha256(stored[32:]).digest() == stored[:32]:
             path.touch()
-            code, inputs, outputs = pickle.loads(stored[32:])
-            return serialize_executable.deserialize_and_load(
-                code, inputs, outputs, execution_devices=jax.devices()[:1]
-            )
+            return decode(stored[32:])
     return None
 
 
