@@ -132,9 +132,13 @@ def test_cql_is_strict_only_for_discrete_actions_in_episodes():
 
 
 @pytest.mark.slow
-def test_the_gate_alone_turns_cloning_towards_the_better_rows():
-    settings = {"beta": 0, "gate": "learned", "gate_lr": 1e-2}
-    run = offline(delayed(False), settings=settings)
+@pytest.mark.parametrize(
+    ("algo", "cloning"), [("bc", {}), ("iql", {"beta": 0}), ("cql", {"conservatism": 100})]
+)
+def test_the_gate_alone_turns_cloning_towards_the_better_rows(algo, cloning):
+    cloning |= {} if algo == "bc" else {"episode_beta": 0}
+    assert keelrl.load(offline(delayed(False), algo, settings=cloning))([0]) == 10
+    run = offline(delayed(False), algo, settings=cloning | {"gate": "learned", "gate_lr": 1e-2})
     assert keelrl.load(run)([0]) == 15 and helpers.metrics(run)[-1]["gate_correlation"] < -0.5
 
 

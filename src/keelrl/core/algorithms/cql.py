@@ -13,6 +13,7 @@ from keelrl.common.settings import setting
 from keelrl.core.algorithms import offline_common
 from keelrl.core.algorithms.common import common_setting, example_input, hidden_sizes, value_metrics
 from keelrl.core.algorithms.interface import Context, Decision, Metrics, Update
+from keelrl.core.algorithms.log_gate import GateWithValues, LogGateSettings
 from keelrl.core.algorithms.optimizer import TrainState, linear_decay
 from keelrl.core.buffers.types import Batch, Transitions
 from keelrl.core.maths import losses, values
@@ -34,11 +35,12 @@ WEAK_CONSERVATISM = 0.2
 
 
 class State(NamedTuple):
-    """The critics and their targets, and the actor if there is one."""
+    """The critics and their targets, and the actor and the gate if there are any."""
 
     critics: TrainState
     critic_targets: PyTree
     actor: TrainState | None  # for continuous actions: its "weights" and "log_alpha"
+    gate: GateWithValues | None = None
 
     @property
     def policy(self) -> PyTree:
@@ -48,7 +50,7 @@ class State(NamedTuple):
 
 
 @dataclass(frozen=True)
-class CQL:
+class CQL(LogGateSettings):
     """Conservative Q-learning: pushes down the values of actions that the log does not hold.
 
     Kumar, Zhou, Tucker and Levine (2020), "Conservative Q-Learning for Offline Reinforcement
@@ -59,6 +61,7 @@ class CQL:
     - The log-sum-exp over continuous actions samples from π(s′), as well as from the paper's π(s)
       and uniform distribution. It takes 2 samples from each by default, not 10.
     - With `episode_beta`, the penalty counts for more in episodes with a high return.
+    - With `gate=learned`, it counts for less at the decisions that RGPO's gate rejects.
     """
 
     default_steps: ClassVar[int] = 20_000
@@ -121,11 +124,12 @@ class CQL:
             critics = given["critics"]
         else:
             critics = offline_common.init_critics(self.critic(task), critic_key)
+        gate = self.init_gate_with_values(self.hidden or (), context)
         if task.actions.sizes:
-            return State(TrainState.of(critics), critics, None)
+            return State(TrainState.of(critics), critics, None, gate)
         weights = self.actor(task).init(actor_key, example_input(task))
         actor = given["actor"] if given else {"weights": weights, "log_alpha": jnp.log(0.1)}
-        return State(TrainState.of(critics), critics, TrainState.of(actor))
+        return State(TrainState.of(critics), critics, TrainState.of(actor), gate)
 
     def act(self, policy: PyTree, obs: Observation, carry: None, context: Context) -> Decision:
         if context.task.actions.sizes:
@@ -168,6 +172,9 @@ class CQL:
     def update_critics(self, state: State, batch: Batch, context: Context) -> Update:
         """Each critic minimises ½(Q − target)² + α(logsumexp Q(s, ·) − Q(s, a))."""
         critics = self.critic(context.task)
+        gate, kept, metrics = self.train_gate_with_values(
+            state.gate, self.hidden or (), batch, context
+        )
         if state.actor:
             sampled, log_density = self.sample_actions(
                 state.actor.weights["weights"], batch, context
@@ -193,7 +200,7 @@ class CQL:
                 all_q = values.masked(critics.apply(weights, batch.obs), batch.obs.mask)
             gap = losses.conservative_gap(all_q=all_q, taken_q=q)
             assert self.conservatism is not None
-            penalty = self.conservatism * offline_common.return_weight(batch) * gap
+            penalty = self.conservatism * kept * offline_common.return_weight(batch) * gap
             per_sample = (losses.squared(target - q) + penalty).sum(0)
             return losses.weighted_mean(per_sample, batch.weight), (q, gap)
 
@@ -201,10 +208,11 @@ class CQL:
         lr = linear_decay(self.lr, context.progress, self.anneal_lr)
         fitted, norm = state.critics.step(gradient, lr=lr)
         targets = values.polyak(target=state.critic_targets, online=fitted.weights, tau=self.tau)
-        metrics = value_metrics(q=q, target=target, reward_scale=context.reward_scale)
+        metrics |= value_metrics(q=q, target=target, reward_scale=context.reward_scale)
         metrics |= {"conservative_gap": gap.mean(), "gradient_norm": norm}
         metrics["critic_loss" if state.actor else "q_loss"] = total
-        return Update(State(fitted, targets, state.actor), jnp.abs(target - q).mean(0), metrics)
+        state = State(fitted, targets, state.actor, gate)
+        return Update(state, jnp.abs(target - q).mean(0), metrics)
 
     def update_actor(
         self, actor: TrainState, critics: PyTree, batch: Batch, context: Context

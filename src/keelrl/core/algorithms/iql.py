@@ -1,24 +1,23 @@
 """Implicit Q-learning (IQL), for learning from a log."""
 
 from dataclasses import dataclass, replace
-from typing import ClassVar, Literal, NamedTuple, Self
+from typing import ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from keelrl.common.settings import setting
-from keelrl.core.algorithms import offline_common, on_policy_common, rejection_gate
+from keelrl.core.algorithms import offline_common, on_policy_common
 from keelrl.core.algorithms.common import common_setting, example_input, hidden_sizes, value_metrics
+from keelrl.core.algorithms.implicit_values import ImplicitValues
 from keelrl.core.algorithms.interface import Context, Decision, Metrics, Update
+from keelrl.core.algorithms.log_gate import LogGateSettings
 from keelrl.core.algorithms.optimizer import TrainState, linear_decay
-from keelrl.core.algorithms.rejection_gate import Gate, GateInputs
 from keelrl.core.buffers.types import Batch, Transitions
 from keelrl.core.maths import losses, values
 from keelrl.core.maths.distributions import ActionDistribution
-from keelrl.core.maths.returns import td_target
 from keelrl.core.networks.critics import ActionValues, ValueNetwork
-from keelrl.core.networks.encoder import action_vector
 from keelrl.core.networks.layers import Activation
 from keelrl.core.networks.policies import Actor
 from keelrl.core.types import PyTree
@@ -40,7 +39,7 @@ class State(NamedTuple):
 
 
 @dataclass(frozen=True)
-class IQL:
+class IQL(LogGateSettings):
     """Implicit Q-learning: copies the log's better decisions, and values no action outside it.
 
     Kostrikov, Nair and Levine (2022), "Offline Reinforcement Learning with Implicit Q-Learning".
@@ -72,13 +71,6 @@ class IQL:
     episode_beta: float = common_setting("episode_beta", 1.0)
     max_weight: float = setting(100.0, "The largest that exp(βA) may be", ge=1)
     normalize_advantages: bool = setting(True, "Standardise A in each batch")
-    gate: Literal["none", "learned"] = setting("none", "Also weight rows by RGPO's 1 − g")
-    rejection_cost: float = common_setting("rejection_cost", 0.05)
-    gate_penalty: float = common_setting("gate_penalty", 0.01)
-    gate_softness: float = common_setting("gate_softness", 0.03)
-    gate_bias: float = common_setting("gate_bias", 0.5)
-    gate_lr: float = common_setting("gate_lr", 1e-3)
-    gate_hidden: tuple[int, ...] = common_setting("gate_hidden", (32, 32))
     critics: int = common_setting("critics", 2)
     tau: float = common_setting("tau", 0.02)
     batch_size: int = common_setting("batch_size", 256)
@@ -97,22 +89,12 @@ class IQL:
     def actor(self, task: Task) -> Actor:
         return Actor(task, self.hidden or (), self.activation, 0.6)
 
-    def value(self, task: Task) -> ValueNetwork:
-        return ValueNetwork(task, self.hidden or (), self.activation)
-
     def critic(self, task: Task) -> ActionValues:
         return ActionValues(task, self.hidden or (), self.activation, self.layer_norm, self.critics)
 
-    def make_gate(self) -> Gate:
-        return Gate(
-            hidden=self.gate_hidden,
-            bias=self.gate_bias,
-            penalty=self.gate_penalty,
-            softness=self.gate_softness,
-            lr=self.gate_lr,
-            epochs=1,
-            batch_size=self.batch_size,
-        )
+    def value_networks(self, task: Task) -> ImplicitValues:
+        value = ValueNetwork(task, self.hidden or (), self.activation)
+        return ImplicitValues(self.critic(task), value, self.expectile)
 
     def init(self, context: Context) -> State:
         task = context.task
@@ -120,8 +102,7 @@ class IQL:
         obs = example_input(task)
         weights = dict(context.initial_policy or {}) or {
             "actor": self.actor(task).init(actor_key, obs),
-            "critics": offline_common.init_critics(self.critic(task), critic_key),
-            "value": self.value(task).init(value_key, obs),
+            **self.value_networks(task).init(critic_key, value_key),
         }
         gate = TrainState.of(weights.pop("gate")) if "gate" in weights else None
         if self.gate == "learned" and not gate:
@@ -157,35 +138,22 @@ class IQL:
         weight *= offline_common.return_weight(batch)
         if not gate_state:
             return None, weight, {}
-        gate = self.make_gate()
-        action = action_vector(context.task.actions, batch.action)
-        samples = GateInputs(batch.obs, action, standardized, batch.weight)
-        gate_state = gate.train(gate_state, samples, jnp.float32(self.rejection_cost), context)
-        g = gate.rejection(gate_state.weights, samples, context.task)
-        metrics = rejection_gate.gate_metrics(g, standardized, standardized)
-        return gate_state, (1 - g) * weight, metrics
+        gate_state, kept, metrics = self.train_gate(gate_state, batch, advantage, context)
+        return gate_state, kept * weight, metrics
 
     def update(self, state: State, batch: Batch, context: Context) -> Update:
         task = context.task
         before = state.networks.weights
-        critics, value = self.critic(task), self.value(task)
-        logged_q = critics.apply(state.critic_targets, batch.obs, batch.action).min(0)
-        advantage = logged_q - value.apply(before["value"], batch.obs)
-        gate, cloning_weight, metrics = self.cloning_weights(state.gate, batch, advantage, context)
-        target = td_target(
-            reward=batch.reward,
-            discount=batch.discount,
-            terminated=batch.terminated,
-            next_value=value.apply(before["value"], batch.next_obs),
+        value_networks = self.value_networks(task)
+        estimates = value_networks.estimate(before, state.critic_targets, batch)
+        gate, cloning_weight, metrics = self.cloning_weights(
+            state.gate, batch, estimates.advantage, context
         )
 
         def loss(weights: PyTree) -> tuple[Array, tuple[Array, ActionDistribution, Metrics]]:
             """The three networks share no weights, so one sum trains each on its own term."""
-            q = critics.apply(weights["critics"], batch.obs, batch.action)
-            v = value.apply(weights["value"], batch.obs)
+            critic_loss, value_loss, q = value_networks.losses(weights, estimates, batch)
             pi = self.actor(task).apply(weights["actor"], batch.obs)
-            critic_loss = losses.squared(target - q).sum(0)
-            value_loss = losses.expectile(logged_q - v, self.expectile)
             actor_loss = -(cloning_weight * pi.log_prob(batch.action))
             terms = {
                 "critic_loss": losses.weighted_mean(critic_loss, batch.weight),
@@ -201,6 +169,7 @@ class IQL:
         targets = values.polyak(
             target=state.critic_targets, online=networks.weights["critics"], tau=self.tau
         )
+        target = estimates.q_target
         metrics |= value_metrics(q=q, target=target, reward_scale=context.reward_scale)
         metrics |= {
             "departure": offline_common.action_distance(pi.mode(), batch.action),

@@ -79,7 +79,8 @@ def evaluate_bc_baseline(job: TrainJob) -> dict[str, object]:
     }
     # An environment given as an object may be a real system, so no baseline acts in it.
     may_roll_out = job.env.instance is None
-    if finished and config.algo != "bc" and may_roll_out:
+    is_plain_bc = config.algo == "bc" and config.settings.get("gate", "none") == "none"
+    if finished and not is_plain_bc and may_roll_out:
         episodes = min(result["episodes"] for result in results.values() if result)
         evaluator = open_offline_evaluator(run, bc_components, job.env, no_heartbeat)
         with closing(evaluator):
@@ -108,6 +109,7 @@ def _against_constant(constant: ConstantAction | None) -> list[Finding]:
 
 
 def _bc_settings(settings: Mapping[str, object]) -> dict[str, object]:
-    """The run's settings, so that evaluation is the same, but with BC's default network."""
-    kept = {name: x for name, x in settings.items() if name not in ("hidden", "activation")}
+    """The run's settings, so that evaluation is the same, but with BC's default networks."""
+    own = "hidden", "activation", "gate"
+    kept = {name: x for name, x in settings.items() if name not in own}
     return kept | {"normalize_obs": True}
