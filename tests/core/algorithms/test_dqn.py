@@ -63,7 +63,7 @@ def test_period_one_is_the_single_network_form(period, copied):
 
 @pytest.mark.slow
 def test_noise_is_learned_and_used_in_training_only():
-    algorithm = dqn(noisy=True, learning_starts=0)
+    algorithm = dqn(noisy=True, epsilon_start=0, learning_starts=0)
     state, batch = algorithm.init(CONTEXT), batch_of(TASK, (256,))
 
     def chosen(seed, deterministic):
@@ -76,12 +76,15 @@ def test_noise_is_learned_and_used_in_training_only():
     after = algorithm.update(state, batch, CONTEXT).state
     noise = [s.policy["params"]["Linear_0"]["kernel_noise"] for s in (state, after)]
     assert not np.array_equal(*noise)
+    targets = [algorithm.target(state, batch, context_of(TASK, seed)) for seed in (1, 2)]
+    assert np.array_equal(*targets)
 
 
 def test_epsilon_is_one_in_the_warm_up_and_then_follows_its_schedule():
     def epsilon(algorithm, step, share):
         return algorithm.epsilon(context_of(TASK, step=step, exploration_progress=share))
 
+    assert [epsilon(dqn(noisy=True), 5000, share) for share in (0, 0.1, 0.2)] == [1, 0.5, 0]
     plain, own = dqn(), dqn(epsilon_points=((0, 0.5), (0.5, 0.1), (1, 0.0)))
     assert epsilon(plain, 999, 0.5) == 1
     assert epsilon(plain, 1000, 0.1) == pytest.approx(0.525)

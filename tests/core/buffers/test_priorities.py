@@ -68,7 +68,7 @@ def test_a_step_that_only_reset_gets_no_priority():
 
 @pytest.mark.parametrize(("progress", "beta"), [(0.0, 0.4), (0.5, 0.7), (1.0, 1.0)])
 def test_weights_undo_the_bias_more_and_more(progress, beta):
-    per = PrioritizedReplay(alpha=0.5, offset=1.0)
+    per = PrioritizedReplay(alpha=0.5, beta=0.4, offset=1.0)
     state, context = (
         after_errors(per, [0.0, -3.0, 8.0, 15.0]),
         context_of(TASK, exploration_progress=progress),

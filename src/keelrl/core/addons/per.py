@@ -28,15 +28,16 @@ class PrioritizedReplay(Addon):
     proportional form. The importance weights are divided by their maximum in the batch. The paper
     leaves open whether that maximum is the batch's or the whole buffer's.
 
-    Departure: with several critics, a step's error is the mean of their absolute TD errors.
+    Departures:
+
+    - β starts at 1 by default, not 0.4. With less, DQN's values diverge on LunarLander.
+    - With several critics, a step's error is the mean of their absolute TD errors.
     """
 
     needs_replay: ClassVar[bool] = True
 
     alpha: float = setting(0.6, "P ∝ (|δ| + offset)^α; 0 draws uniformly", ge=0, le=2)
-    beta: float = setting(
-        0.4, "The importance weights' initial exponent; it rises to 1", ge=0, le=1
-    )
+    beta: float = setting(1.0, "The importance weights' first exponent; it ends at 1", ge=0, le=1)
     offset: float = setting(1e-3, "Added to each error, so that no step is lost for good", gt=0)
 
     def init(self, capacity: int, context: Context) -> State:

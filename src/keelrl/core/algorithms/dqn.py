@@ -63,7 +63,8 @@ class DQN:
     - Rewards are clipped by default only on Atari. The gradient's norm is clipped by default.
     - The dueling value and advantages share all hidden layers.
     - With `noise_steps`, ε is the share of steps that explore, not the chance to begin a repeat.
-    - The first hidden layer of a noisy network has no noise.
+    - The first hidden layer of a noisy network has no noise, and targets use the mean weights.
+      It also acts ε-greedily, until ε has fallen to 0.
     """
 
     default_steps: ClassVar[int] = 100_000
@@ -90,7 +91,7 @@ class DQN:
     noisy: bool = setting(False, "Explore with learned weight noise")
     n_step: int = common_setting("n_step", 3)
     loss: Literal["huber", "squared"] = setting("huber", "The loss on the TD error")
-    epsilon_start: float | None = setting(None, "Initial ε; none is 1, or 0 if noisy", ge=0, le=1)
+    epsilon_start: float | None = setting(None, "Initial ε; none is 1", ge=0, le=1)
     epsilon_end: float | None = setting(None, "Final ε; none is 0.05, or 0 if noisy", ge=0, le=1)
     exploration_fraction: float = common_setting("exploration_fraction", 0.2)
     epsilon_points: tuple[tuple[float, float], ...] = setting(
@@ -118,11 +119,11 @@ class DQN:
                 "epsilon_points must be (share, ε) pairs from 0 to 1, in order of share, "
                 f"such as [[0, 1], [0.1, 0.1], [1, 0.01]], not {self.epsilon_points}."
             )
-        start, end = (0.0, 0.0) if self.noisy else (1.0, 0.05)
+        end = 0.0 if self.noisy else 0.05
         return replace(
             self,
             hidden=hidden_sizes(self.hidden, task),
-            epsilon_start=start if self.epsilon_start is None else self.epsilon_start,
+            epsilon_start=1.0 if self.epsilon_start is None else self.epsilon_start,
             epsilon_end=end if self.epsilon_end is None else self.epsilon_end,
         )
 
@@ -183,12 +184,8 @@ class DQN:
     def target(self, state: State, batch: Batch, context: Context) -> Array:
         """r + γ(1 − terminated)·Q′(s′, a*), where a* is best by Q with `double`, or else by Q′."""
         network = self.network(context.task)
-        keys = jax.random.split(context.key)
-        target_q = network.apply(state.target, batch.next_obs, keys[0])
-        if self.double:
-            selection_q = network.apply(state.policy, batch.next_obs, keys[1])
-        else:
-            selection_q = target_q
+        target_q = network.apply(state.target, batch.next_obs)
+        selection_q = network.apply(state.policy, batch.next_obs) if self.double else target_q
         return td_target(
             reward=batch.reward,
             discount=batch.discount,
@@ -199,12 +196,11 @@ class DQN:
         )
 
     def update(self, state: State, batch: Batch, context: Context) -> Update:
-        target_key, noise_key = jax.random.split(context.key)
-        target = self.target(state, batch, replace(context, key=target_key))
+        target = self.target(state, batch, context)
         penalty = losses.huber if self.loss == "huber" else losses.squared
 
         def loss(weights: PyTree) -> tuple[Array, Array]:
-            q_all = self.network(context.task).apply(weights, batch.obs, noise_key)
+            q_all = self.network(context.task).apply(weights, batch.obs, context.key)
             q = values.pick(q_all, batch.action.discrete[:, 0])
             per_sample = cloning.plus_anchor_term(
                 penalty(target - q), partial(cloning.q_loss, q_all, batch.obs), batch, context

@@ -77,9 +77,10 @@ class Linear(nn.Module):
             bias_noise = self.param("bias_noise", start, shape[1:])
             if key is not None:
                 draws = jax.random.normal(key, (sum(shape),))
-                factors = jnp.sign(draws) * jnp.sqrt(jnp.abs(draws))
-                # Without the barrier, XLA would draw the factors again for every weight.
-                noise_in, noise_out = jnp.split(jax.lax.optimization_barrier(factors), shape[:1])
+                # This is sign(x)·√|x|. XLA keeps a quotient, but would draw a product's factors
+                # again for every weight, even behind an optimization barrier.
+                factors = draws / (jnp.sqrt(jnp.abs(draws)) + 1e-20)
+                noise_in, noise_out = jnp.split(factors, shape[:1])
                 kernel += kernel_noise * jnp.outer(noise_in, noise_out)
                 bias += bias_noise * noise_out
         return matmul(x, kernel) + bias
