@@ -1,4 +1,5 @@
 import json
+import shutil
 import signal
 from pathlib import Path
 
@@ -22,8 +23,10 @@ def test_a_grid_is_multiplied_with_the_variants():
 def test_each_classic_experiment_is_accepted_and_its_runs_differ(file, monkeypatch):
     def resolve_only(runner):
         resolved = runner.validate_variants(runner.study.variants)
-        return {"runs": [repr((x.config.settings, x.config.addons)) for x in resolved]}
+        configs = [x.config for x in resolved]
+        return {"runs": [repr((x.settings, x.addons, x.env_args)) for x in configs]}
 
+    shutil.copytree(file.parent, "examples/studies")  # where the files name their tasks
     monkeypatch.setattr("keelrl.api.studies.run_sweep", resolve_only)
     runs = keelrl.sweep(config=file, workers=0).summary["runs"]
     assert len(set(runs)) == len(runs) > 1
