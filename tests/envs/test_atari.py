@@ -135,3 +135,9 @@ def test_a_batch_reports_the_games_own_score():
 def test_a_bad_argument_is_named(args):
     with pytest.raises(keelrl.InputError, match=f"{next(iter(args))} must be"):
         make(**args)
+
+
+@pytest.mark.slow
+def test_a_game_is_not_blamed_for_its_own_wrapper():
+    codes = [x["code"] for x in keelrl.check("ALE/Breakout-v5")["findings"]]
+    assert not [code for code in codes if code.startswith("wrapper-")]

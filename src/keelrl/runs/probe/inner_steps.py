@@ -7,16 +7,20 @@ import numpy as np
 from gymnasium import spaces
 
 from keelrl.analysis.doctor.env_evidence import InnerSteps
+from keelrl.envs.atari import AtariGame
 
 MAX_STEPS = 3000
 
 
+def _layers(env: Any) -> list[Any]:
+    """The wrappers and then the environment, which an Atari game's own wrapper is a part of."""
+    is_wrapper = isinstance(env, gym.Wrapper) and not isinstance(env, AtariGame)
+    return [env, *_layers(env.env)] if is_wrapper else [env]
+
+
 def wrapper_names(env: object) -> list[str]:
     """Those of the wrappers around it, but not the ones that `gymnasium.make` adds."""
-    names = []
-    while isinstance(env, gym.Wrapper):
-        names.append(type(env).__name__)
-        env = env.env
+    names = [type(wrapper).__name__ for wrapper in _layers(env)[:-1]]
     return [x for x in names if x not in ("TimeLimit", "OrderEnforcing", "PassiveEnvChecker")]
 
 
@@ -25,7 +29,7 @@ class InnerRecorder:
 
     def __init__(self, env: gym.Wrapper) -> None:
         self.seen = InnerSteps(wrapper_names(env))
-        inner = env.unwrapped
+        inner = _layers(env)[-1]
         self._space, self._reset, self._step = inner.action_space, inner.reset, inner.step
         self._rewards: list[float] = []  # since the last outer step
         self._obs: np.ndarray | None = None
