@@ -1,7 +1,7 @@
 """RGPO against PPO, by steps to reach a level and by falls: `python -m benchmarks.rgpo [TASK ...]`.
 
 All else is equal: PPO's recipe, the seeds, and the evaluation episodes. Runs are kept under
-build/rgpo, and one that is there already is only finished. All the tasks take about an hour.
+build/rgpo, and one that is there already is only finished. All the tasks take over an hour.
 """
 
 import argparse
