@@ -6,7 +6,7 @@ from typing import ClassVar, NamedTuple, Self
 import jax
 from jax import Array
 
-from keelrl.core.algorithms import offline_common, on_policy_common
+from keelrl.core.algorithms import log_gate, offline_common, on_policy_common
 from keelrl.core.algorithms.common import common_setting, hidden_sizes
 from keelrl.core.algorithms.interface import Context, Decision, Update
 from keelrl.core.algorithms.log_gate import GateWithValues, LogGateSettings
@@ -71,7 +71,7 @@ class BC(LogGateSettings):
 
     def init(self, context: Context) -> State:
         policy, adam = on_policy_common.init_state(self.network(context.task), context)
-        return State(policy, adam, self.init_gate_with_values(self.hidden or (), context))
+        return State(policy, adam, log_gate.init_gate_with_values(self, self.hidden or (), context))
 
     def act(self, policy: PyTree, obs: Observation, carry: None, context: Context) -> Decision:
         pi = self.distribution(policy, obs, context.task)
@@ -83,8 +83,8 @@ class BC(LogGateSettings):
         return self.distribution(policy, obs, context.task).logits(context.task.actions.sizes)
 
     def update(self, state: State, batch: Batch, context: Context) -> Update:
-        gate, kept, metrics = self.train_gate_with_values(
-            state.gate, self.hidden or (), batch, context
+        gate, kept, metrics = log_gate.train_gate_with_values(
+            self, state.gate, self.hidden or (), batch, context
         )
 
         def loss(weights: PyTree) -> tuple[Array, tuple[ActionDistribution, Array]]:

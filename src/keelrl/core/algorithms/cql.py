@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from keelrl.common.settings import setting
-from keelrl.core.algorithms import offline_common
+from keelrl.core.algorithms import log_gate, offline_common
 from keelrl.core.algorithms.common import common_setting, example_input, hidden_sizes, value_metrics
 from keelrl.core.algorithms.interface import Context, Decision, Metrics, Update
 from keelrl.core.algorithms.log_gate import GateWithValues, LogGateSettings
@@ -124,7 +124,7 @@ class CQL(LogGateSettings):
             critics = given["critics"]
         else:
             critics = offline_common.init_critics(self.critic(task), critic_key)
-        gate = self.init_gate_with_values(self.hidden or (), context)
+        gate = log_gate.init_gate_with_values(self, self.hidden or (), context)
         if task.actions.sizes:
             return State(TrainState.of(critics), critics, None, gate)
         weights = self.actor(task).init(actor_key, example_input(task))
@@ -172,8 +172,8 @@ class CQL(LogGateSettings):
     def update_critics(self, state: State, batch: Batch, context: Context) -> Update:
         """Each critic minimises ½(Q − target)² + α(logsumexp Q(s, ·) − Q(s, a))."""
         critics = self.critic(context.task)
-        gate, kept, metrics = self.train_gate_with_values(
-            state.gate, self.hidden or (), batch, context
+        gate, kept, metrics = log_gate.train_gate_with_values(
+            self, state.gate, self.hidden or (), batch, context
         )
         if state.actor:
             sampled, log_density = self.sample_actions(

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from keelrl.common.settings import setting
-from keelrl.core.algorithms import offline_common, on_policy_common
+from keelrl.core.algorithms import log_gate, offline_common, on_policy_common
 from keelrl.core.algorithms.common import common_setting, example_input, hidden_sizes, value_metrics
 from keelrl.core.algorithms.implicit_values import ImplicitValues
 from keelrl.core.algorithms.interface import Context, Decision, Metrics, Update
@@ -106,7 +106,7 @@ class IQL(LogGateSettings):
         }
         gate = TrainState.of(weights.pop("gate")) if "gate" in weights else None
         if self.gate == "learned" and not gate:
-            gate = self.make_gate().init(task, gate_key)
+            gate = log_gate.make_gate(self).init(task, gate_key)
         return State(TrainState.of(weights), weights["critics"], gate)
 
     def act(self, policy: PyTree, obs: Observation, carry: None, context: Context) -> Decision:
@@ -138,7 +138,7 @@ class IQL(LogGateSettings):
         weight *= offline_common.return_weight(batch)
         if not gate_state:
             return None, weight, {}
-        gate_state, kept, metrics = self.train_gate(gate_state, batch, advantage, context)
+        gate_state, kept, metrics = log_gate.train_gate(self, gate_state, batch, advantage, context)
         return gate_state, kept * weight, metrics
 
     def update(self, state: State, batch: Batch, context: Context) -> Update:

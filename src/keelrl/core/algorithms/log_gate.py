@@ -38,7 +38,7 @@ class GateWithValues(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class LogGateSettings:
-    """The gate's settings in BC, CQL and IQL, and its training."""
+    """The gate's settings in BC, CQL and IQL."""
 
     gate: Literal["none", "learned"] = setting("none", "Weight what is imitated by RGPO's 1 − g")
     rejection_cost: float = common_setting("rejection_cost", 0.05)
@@ -48,58 +48,66 @@ class LogGateSettings:
     gate_lr: float = common_setting("gate_lr", 1e-3)
     gate_hidden: tuple[int, ...] = common_setting("gate_hidden", (32, 32))
 
-    def make_gate(self, batch_size: int = 1) -> Gate:
-        return Gate(
-            hidden=self.gate_hidden,
-            bias=self.gate_bias,
-            penalty=self.gate_penalty,
-            softness=self.gate_softness,
-            lr=self.gate_lr,
-            epochs=1,
-            batch_size=batch_size,
-        )
 
-    def train_gate(
-        self, model: TrainState, batch: Batch, advantage: Array, context: Context
-    ) -> tuple[TrainState, Array, Metrics]:
-        """Take one step on the batch. Returns the gate, each sample's 1 − g, and metrics."""
-        gate = self.make_gate(len(advantage))
-        score = losses.standardize_advantages(advantage, batch.weight)
-        action = action_vector(context.task.actions, batch.action)
-        samples = GateInputs(batch.obs, action, score, batch.weight)
-        model = gate.train(model, samples, jnp.float32(self.rejection_cost), context)
-        g = gate.rejection(model.weights, samples, context.task)
-        return model, 1 - g, rejection_gate.gate_metrics(g, score, score)
+def make_gate(settings: LogGateSettings, batch_size: int = 1) -> Gate:
+    return Gate(
+        hidden=settings.gate_hidden,
+        bias=settings.gate_bias,
+        penalty=settings.gate_penalty,
+        softness=settings.gate_softness,
+        lr=settings.gate_lr,
+        epochs=1,
+        batch_size=batch_size,
+    )
 
-    def init_gate_with_values(
-        self, hidden: tuple[int, ...], context: Context
-    ) -> GateWithValues | None:
-        if self.gate == "none":
-            return None
-        gate_key, *value_keys = jax.random.split(jax.random.fold_in(context.key, 2**30), 3)
-        weights = _value_networks(context.task, hidden).init(*value_keys)
-        gate = self.make_gate().init(context.task, gate_key)
-        return GateWithValues(gate, TrainState.of(weights), weights["critics"])
 
-    def train_gate_with_values(
-        self, state: GateWithValues | None, hidden: tuple[int, ...], batch: Batch, context: Context
-    ) -> tuple[GateWithValues | None, Array, Metrics]:
-        """As `train_gate`, with a step for the value networks too. Without a gate, all is kept."""
-        if not state:
-            return None, jnp.ones_like(batch.weight), {}
-        networks = _value_networks(context.task, hidden)
-        estimates = networks.estimate(state.values.weights, state.critic_targets, batch)
-        gate, kept, metrics = self.train_gate(state.gate, batch, estimates.advantage, context)
+def train_gate(
+    settings: LogGateSettings, model: TrainState, batch: Batch, advantage: Array, context: Context
+) -> tuple[TrainState, Array, Metrics]:
+    """Take one step on the batch. Returns the gate, each sample's 1 − g, and metrics."""
+    gate = make_gate(settings, len(advantage))
+    score = losses.standardize_advantages(advantage, batch.weight)
+    action = action_vector(context.task.actions, batch.action)
+    samples = GateInputs(batch.obs, action, score, batch.weight)
+    model = gate.train(model, samples, jnp.float32(settings.rejection_cost), context)
+    g = gate.rejection(model.weights, samples, context.task)
+    return model, 1 - g, rejection_gate.gate_metrics(g, score, score)
 
-        def loss(weights: PyTree) -> Array:
-            terms = networks.losses(weights, estimates, batch)
-            return losses.weighted_mean(terms.critic + terms.value, batch.weight)
 
-        gradient = jax.grad(loss)(state.values.weights)
-        fitted, _ = state.values.step(gradient, lr=linear_decay(LR, context.progress, True))
-        online = fitted.weights["critics"]
-        targets = values.polyak(target=state.critic_targets, online=online, tau=TAU)
-        return GateWithValues(gate, fitted, targets), kept, metrics
+def init_gate_with_values(
+    settings: LogGateSettings, hidden: tuple[int, ...], context: Context
+) -> GateWithValues | None:
+    if settings.gate == "none":
+        return None
+    gate_key, *value_keys = jax.random.split(jax.random.fold_in(context.key, 2**30), 3)
+    weights = _value_networks(context.task, hidden).init(*value_keys)
+    gate = make_gate(settings).init(context.task, gate_key)
+    return GateWithValues(gate, TrainState.of(weights), weights["critics"])
+
+
+def train_gate_with_values(
+    settings: LogGateSettings,
+    state: GateWithValues | None,
+    hidden: tuple[int, ...],
+    batch: Batch,
+    context: Context,
+) -> tuple[GateWithValues | None, Array, Metrics]:
+    """As `train_gate`, with a step for the value networks too. Without a gate, all is kept."""
+    if not state:
+        return None, jnp.ones_like(batch.weight), {}
+    networks = _value_networks(context.task, hidden)
+    estimates = networks.estimate(state.values.weights, state.critic_targets, batch)
+    gate, kept, metrics = train_gate(settings, state.gate, batch, estimates.advantage, context)
+
+    def loss(weights: PyTree) -> Array:
+        terms = networks.losses(weights, estimates, batch)
+        return losses.weighted_mean(terms.critic + terms.value, batch.weight)
+
+    gradient = jax.grad(loss)(state.values.weights)
+    fitted, _ = state.values.step(gradient, lr=linear_decay(LR, context.progress, True))
+    online = fitted.weights["critics"]
+    targets = values.polyak(target=state.critic_targets, online=online, tau=TAU)
+    return GateWithValues(gate, fitted, targets), kept, metrics
 
 
 def _value_networks(task: Task, hidden: tuple[int, ...]) -> ImplicitValues:
