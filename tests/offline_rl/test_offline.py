@@ -133,10 +133,14 @@ def test_cql_is_strict_only_for_discrete_actions_in_episodes():
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("algo", "cloning"), [("bc", {}), ("iql", {"beta": 0}), ("cql", {"conservatism": 100})]
+    ("algo", "cloning"),
+    [
+        ("bc", {}),
+        ("iql", {"beta": 0, "episode_beta": 0}),
+        ("cql", {"conservatism": 100, "episode_beta": 0}),
+    ],
 )
 def test_the_gate_alone_turns_cloning_towards_the_better_rows(algo, cloning):
-    cloning |= {} if algo == "bc" else {"episode_beta": 0}
     assert keelrl.load(offline(delayed(False), algo, settings=cloning))([0]) == 10
     run = offline(delayed(False), algo, settings=cloning | {"gate": "learned", "gate_lr": 1e-2})
     assert keelrl.load(run)([0]) == 15 and helpers.metrics(run)[-1]["gate_correlation"] < -0.5

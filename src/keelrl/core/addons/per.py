@@ -30,7 +30,7 @@ class PrioritizedReplay(Addon):
 
     Departures:
 
-    - β starts at 1 by default, not 0.4. With less, DQN's values diverge on LunarLander.
+    - β starts at 1 by default, not 0.4. From 0.4, DQN's values diverge on LunarLander.
     - With several critics, a step's error is the mean of their absolute TD errors.
     """
 

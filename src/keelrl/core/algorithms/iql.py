@@ -138,7 +138,9 @@ class IQL(LogGateSettings):
         weight *= offline_common.return_weight(batch)
         if not gate_state:
             return None, weight, {}
-        gate_state, kept, metrics = log_gate.train_gate(self, gate_state, batch, advantage, context)
+        gate_state, kept, metrics = log_gate.train_gate(
+            self, gate_state, batch, standardized, context
+        )
         return gate_state, kept * weight, metrics
 
     def update(self, state: State, batch: Batch, context: Context) -> Update:

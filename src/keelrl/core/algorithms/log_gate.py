@@ -62,11 +62,13 @@ def make_gate(settings: LogGateSettings, batch_size: int = 1) -> Gate:
 
 
 def train_gate(
-    settings: LogGateSettings, model: TrainState, batch: Batch, advantage: Array, context: Context
+    settings: LogGateSettings, model: TrainState, batch: Batch, score: Array, context: Context
 ) -> tuple[TrainState, Array, Metrics]:
-    """Take one step on the batch. Returns the gate, each sample's 1 − g, and metrics."""
-    gate = make_gate(settings, len(advantage))
-    score = losses.standardize_advantages(advantage, batch.weight)
+    """Take one step on the batch, whose standardised advantages are `score`.
+
+    Returns the gate, each sample's 1 − g, and metrics.
+    """
+    gate = make_gate(settings, len(score))
     action = action_vector(context.task.actions, batch.action)
     samples = GateInputs(batch.obs, action, score, batch.weight)
     model = gate.train(model, samples, jnp.float32(settings.rejection_cost), context)
@@ -97,7 +99,8 @@ def train_gate_with_values(
         return None, jnp.ones_like(batch.weight), {}
     networks = _value_networks(context.task, hidden)
     estimates = networks.estimate(state.values.weights, state.critic_targets, batch)
-    gate, kept, metrics = train_gate(settings, state.gate, batch, estimates.advantage, context)
+    score = losses.standardize_advantages(estimates.advantage, batch.weight)
+    gate, kept, metrics = train_gate(settings, state.gate, batch, score, context)
 
     def loss(weights: PyTree) -> Array:
         terms = networks.losses(weights, estimates, batch)
