@@ -146,6 +146,13 @@ ChosenColumn = Annotated[
 RejectedColumn = Annotated[
     str | None, Option(metavar="NAME", help="The column of rejected answers.")
 ]
+AnswerColumn = Annotated[
+    str | None, Option(metavar="NAME", help="The column of single answers, or of conversations.")
+]
+LabelColumn = Annotated[
+    str | None,
+    Option(metavar="NAME", help="The column that labels each answer good or bad, or scores it."),
+]
 
 
 def given_columns(**columns: str | None) -> dict[str, str]:

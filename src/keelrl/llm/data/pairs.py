@@ -1,8 +1,13 @@
-"""The basic types of preference data: prompts, pairs of answers, votes, and a file of them."""
+"""The basic types of feedback: prompts, answers, pairs of them, votes, and files of them."""
 
+import json
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+# The fields of a message that a model writes, as opposed to those about it, such as an id.
+_WRITTEN = ("reasoning_content", "reasoning", "thinking", "tool_calls", "function_call")
 
 
 class Turn(NamedTuple):
@@ -10,18 +15,36 @@ class Turn(NamedTuple):
 
     role: str
     content: str
+    extra: str = ""  # its other fields as a JSON object, in a string so that a turn is hashable
+
+    @property
+    def fields(self) -> dict[str, Any]:
+        """The message's other fields, such as `name` or `tool_calls`."""
+        return json.loads(self.extra) if self.extra else {}
+
+    @property
+    def written(self) -> str:
+        """The content, with any reasoning and tool calls."""
+        if not self.extra:
+            return self.content
+        fields = self.fields
+        more = [json.dumps(fields[x], ensure_ascii=False) for x in _WRITTEN if fields.get(x)]
+        return "\n".join([self.content, *more])
 
 
 # Plain text, or the turns of a chat.
 Text = str | tuple[Turn, ...]
 
 
-class Prompt(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Prompt:
     """What a model is asked, and where in the file it was found."""
 
     text: Text
     place: str  # such as "line 7"
     is_prefix: bool = False  # the answers continue this exact text, so it takes no chat template
+    # The row's other cells by column, for rewards and judges.
+    columns: Mapping[str, Any] = field(default_factory=dict, compare=False)
 
 
 NAMELESS = "\0"  # starts the made-up name of a rater who is known only from a count of votes
@@ -47,25 +70,59 @@ class Pair(NamedTuple):
     def place(self) -> str:
         return self.prompt.place
 
+    @property
+    def answers(self) -> tuple[Text, ...]:
+        return self.chosen, self.rejected
+
+
+class Answer(NamedTuple):
+    """A prompt and one answer, which is to be imitated if it is good and avoided if not."""
+
+    prompt: Prompt
+    text: Text
+    is_good: bool = True
+
+    @property
+    def place(self) -> str:
+        return self.prompt.place
+
+    @property
+    def answers(self) -> tuple[Text, ...]:
+        return (self.text,)
+
 
 @dataclass
-class PairFile:
-    """The usable pairs of a preference file, and what else was found while reading it."""
+class FeedbackFile:
+    """How a file was read, and which of its rows could not be used."""
 
     path: Path
     rows: int
     columns: dict[str, str | list[str]]  # the column's name for each role; "raters" has a list
-    pairs: list[Pair] = field(default_factory=list)
+    layout: str  # what it holds, as in "FILE holds preference pairs"
     dropped: dict[str, list[str]] = field(default_factory=dict)  # places, by reason
+    notes: list[str] = field(default_factory=list)
+
+    def drop(self, reason: str, *places: str) -> None:
+        self.dropped.setdefault(reason, []).extend(places)
+
+
+@dataclass
+class AnswerFile(FeedbackFile):
+    """The usable answers of a file that does not compare them."""
+
+    answers: list[Answer] = field(default_factory=list)
+
+
+@dataclass
+class PairFile(FeedbackFile):
+    """The usable pairs of a preference file, and the votes that they came from."""
+
+    pairs: list[Pair] = field(default_factory=list)
     votes: list[Vote] = field(default_factory=list)
     gold: dict[int, str] = field(
         default_factory=dict
     )  # the side that is known to be right, by item
     first_won: list[bool] = field(default_factory=list)  # per verdict, if the file keeps the order
-    notes: list[str] = field(default_factory=list)
-
-    def drop(self, reason: str, *places: str) -> None:
-        self.dropped.setdefault(reason, []).extend(places)
 
 
 def plain(text: Text) -> str:
@@ -75,6 +132,13 @@ def plain(text: Text) -> str:
     if len(text) == 1:
         return text[0].content
     return "\n\n".join(f"{turn.role.capitalize()}: {turn.content}" for turn in text)
+
+
+def written(text: Text) -> str:
+    """Like `plain`, with reasoning and tool calls. This tells whether answers differ."""
+    if isinstance(text, str):
+        return text
+    return plain(tuple(Turn(turn.role, turn.written) if turn.extra else turn for turn in text))
 
 
 def as_turns(text: Text, role: str) -> tuple[Turn, ...]:
@@ -87,9 +151,11 @@ def prompt_key(prompt: Prompt) -> str:
     return " ".join(plain(prompt.text).casefold().split())
 
 
-def as_json(text: Text) -> str | list[dict[str, str]]:
-    """The text as a JSON value: a string, or a list of `{role, content}` messages."""
-    return text if isinstance(text, str) else [turn._asdict() for turn in text]
+def as_json(text: Text) -> str | list[dict[str, Any]]:
+    """The text as a JSON value: a string, or a list of `{role, content, ...}` messages."""
+    if isinstance(text, str):
+        return text
+    return [{"role": turn.role, "content": turn.content, **turn.fields} for turn in text]
 
 
 def as_row(pair: Pair) -> dict[str, object]:

@@ -94,7 +94,13 @@ def _rows(table: Table, roles: Mapping[str, str]) -> list[Row]:
 
 
 def _pairs_in(table: Table, layout: ColumnLayout) -> PairFile:
-    file = PairFile(table.path, len(table.rows), layout.columns_by_role(), notes=[*table.notes])
+    file = PairFile(
+        table.path,
+        len(table.rows),
+        layout.columns_by_role(),
+        "preference pairs",
+        notes=[*table.notes],
+    )
     rows = _rows(table, layout.roles | dict(zip("ab", layout.answers, strict=True)))
     if sum(map(_repeats_its_prompt, rows)) >= 0.9 * len(rows):
         file.notes.append("both answers begin with the prompt, so it is cut from them")
