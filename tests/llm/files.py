@@ -1,6 +1,7 @@
-"""Preference files and a reward, without PyTorch."""
+"""Files of feedback and a reward, without PyTorch."""
 
 import csv
+import gzip
 import json
 from pathlib import Path
 
@@ -9,7 +10,9 @@ import polars as pl
 
 def write(rows, name="pairs.jsonl"):
     path = Path(name)
-    if path.suffix == ".parquet":
+    if path.suffix == ".gz":
+        path.write_bytes(gzip.compress(Path(write(rows, path.stem)).read_bytes()))
+    elif path.suffix == ".parquet":
         pl.DataFrame(rows).write_parquet(path)
     elif path.suffix == ".csv":
         with path.open("w", newline="", encoding="utf-8") as file:

@@ -5,7 +5,7 @@ import pytest
 import keelrl
 from keelrl.llm.data.agreement import cohen_kappa, krippendorff_alpha
 from tests.helpers import codes, command
-from tests.llm.files import pair, write
+from tests.llm.files import chat, pair, write
 
 
 def varied(count=300, chosen="good", rejected="poor"):
@@ -96,3 +96,34 @@ def test_the_command_shows_a_raters_name_as_text():
     rows = [row | {"votes": {"\x1b[2J[bold]": "A", "b": "B"}} for row in voted([""] * 6, gold="B")]
     done = command("audit", write(rows))
     assert "Krippendorff" in done.stdout and "[bold]" in done.stdout and "\x1b" not in done.stdout
+
+
+def test_demonstrations_are_counted_with_their_flaws():
+    rows = [{"messages": chat(f"Q{i}", "Four")} for i in range(200)]
+    file = write([*rows, rows[0], {"messages": chat("Q")}])
+    audit = keelrl.audit(file)
+    assert (audit["kind"], audit["good"], audit["prompts"]) == ("demonstrations", 201, 200)
+    assert audit["duplicates"] == ["line 201"] and audit["median_length"] == {"good": 4}
+    assert codes(audit) == ["dropped-answers", "duplicate-answers"]
+    with pytest.raises(keelrl.InputError, match="--out is for pairs"):
+        keelrl.audit(file, out="clean.jsonl")
+
+
+def test_labelled_answers_are_checked_for_balance_length_and_contradictions():
+    rows = [{"ask": f"Q{i}", "said": "A long answer", "ok": "yes"} for i in range(280)]
+    rows += [{"ask": f"Q{i}", "said": "Curt", "ok": "no"} for i in range(19)]
+    file = write([*rows, rows[0] | {"ok": "no"}], "thumbs.csv")
+    audit = keelrl.audit(file, columns={"prompt": "ask", "answer": "said", "label": "ok"})
+    assert (audit["kind"], audit["good"], audit["bad"]) == ("labelled", 280, 20)
+    assert audit["contradictions"] == ["line 2", "line 301"]
+    assert (audit["longer_is_good"]["value"], audit["longer_is_good"]["count"]) == (1, 19)
+    assert codes(audit) == ["length-bias", "contradictions", "rare-label"]
+    shown = command("audit", file, "--prompt", "ask", "--answer", "said", "--label", "ok").stdout
+    assert "280 good and 20 bad answers for 280 prompts" in shown and "--algo kto" in shown
+
+
+def test_text_with_a_reward_is_feedback_unless_it_has_actions():
+    rows = [{"prompt": f"Q{i}", "response": f"A{i % 3}", "reward": i % 5} for i in range(20)]
+    assert keelrl.audit(write(rows, "scored.csv"))["kind"] == "labelled"
+    log = [row | {"obs": i, "action": i % 2} for i, row in enumerate(rows)]
+    assert keelrl.audit(write(log, "log.csv"))["kind"] == "log"

@@ -1,14 +1,17 @@
 """`keelrl.audit`."""
 
 from collections.abc import Mapping
+from pathlib import Path
 
+from keelrl.common.formatting import listed
 from keelrl.common.parsing import require_number
 from keelrl.errors import InputError
-from keelrl.llm.data.audit import PreferenceAudit, audit_pairs
+from keelrl.llm.data.audit import AnswerAudit, PreferenceAudit, audit_answers, audit_pairs
 from keelrl.llm.data.cleaning import SUFFIXES, write_cleaned
-from keelrl.llm.data.columns import holds_preferences
+from keelrl.llm.data.feedback import feedback_in, open_feedback
+from keelrl.llm.data.opening import holds_feedback
+from keelrl.llm.data.pairs import AnswerFile
 from keelrl.llm.data.quality import find_flaws
-from keelrl.llm.data.reading import read_pairs
 from keelrl.offline_rl.arguments import LogLike, locate_log
 from keelrl.offline_rl.audit import LogAudit, audit_log
 from keelrl.runs.config import arguments
@@ -22,25 +25,20 @@ def audit(
     gamma: float = 0.99,
     out: PathLike | None = None,
     keep_lengths: bool = False,
-) -> PreferenceAudit | LogAudit:
-    """Say how a log or a preference file was read, and whether it is fit to learn from.
+) -> PreferenceAudit | AnswerAudit | LogAudit:
+    """Say how a log or a file of feedback was read, and whether it is fit to learn from.
 
-    `file` is a path, or a pandas or Polars frame. The result's `kind` says which of the two it is.
+    `file` is a path, or a pandas or Polars frame. The result's `kind` says what it holds.
     `columns` names the columns that should not be guessed. `gamma` is the discount for a log's
-    returns. For a preference file, `out` writes a cleaned copy, whose lengths are balanced unless
+    returns. For preference pairs, `out` writes a cleaned copy, whose lengths are balanced unless
     `keep_lengths` is set.
     """
     given = arguments.as_mapping("columns", columns)
     wanted = locate_log(file, given)
     path = wanted.path
-    if holds_preferences(path, given):
+    if holds_feedback(path, given):
         target = None if out is None else arguments.as_new_file("out", out, *SUFFIXES)
-        pair_file = read_pairs(path, given)
-        flaws = find_flaws(pair_file.pairs)
-        result = audit_pairs(pair_file, flaws)
-        if target:
-            result["cleaned"] = write_cleaned(pair_file, flaws, target, balance=not keep_lengths)
-        return result
+        return _audit_feedback(path, given, target, balance=not keep_lengths)
 
     from keelrl.offline_rl.logs.reading import read_log
 
@@ -50,8 +48,30 @@ def audit(
     except InputError as error:
         if given or "--action" not in str(error):
             raise
-        hint = "If it holds preference pairs, give --prompt, --chosen and --rejected."
+        hint = "If it holds text, give --prompt with --chosen and --rejected, or with --answer."
         raise InputError(f"{error} {hint}") from None
     if out is not None:
         raise InputError(f"--out is for preference pairs, and {wanted.file} is a log. Drop it.")
     return audit_log(log, gamma)
+
+
+def _audit_feedback(
+    path: Path, given: Mapping[str, str], out: Path | None, *, balance: bool
+) -> PreferenceAudit | AnswerAudit:
+    table = open_feedback(path, given)
+    file = feedback_in(table, given)
+    if file is None:
+        raise InputError(
+            f"{path} has no column of answers; it has {listed(filter(None, table.columns), 20)}. "
+            "Name them with --chosen and --rejected, or with --answer. Prompts alone are for "
+            "`keelrl pairs`, or for --algo grpo with --reward."
+        )
+    if isinstance(file, AnswerFile):
+        if out:
+            raise InputError(f"--out is for pairs, and {path} holds {file.layout}. Drop it.")
+        return audit_answers(file)
+    flaws = find_flaws(file.pairs)
+    result = audit_pairs(file, flaws)
+    if out:
+        result["cleaned"] = write_cleaned(file, flaws, out, balance=balance)
+    return result

@@ -147,7 +147,8 @@ RejectedColumn = Annotated[
     str | None, Option(metavar="NAME", help="The column of rejected answers.")
 ]
 AnswerColumn = Annotated[
-    str | None, Option(metavar="NAME", help="The column of single answers, or of conversations.")
+    str | None,
+    Option("--answer", metavar="NAME", help="The column of single answers, or of conversations."),
 ]
 LabelColumn = Annotated[
     str | None,

@@ -69,7 +69,7 @@ def record(
 @commands.command()
 @with_column_flags
 def audit(
-    file: Annotated[str, Argument(metavar="FILE", help="A log, or preference pairs.")],
+    file: Annotated[str, Argument(metavar="FILE", help="A log, or a file of feedback.")],
     columns: dict[str, object],
     out: Annotated[
         str | None,
@@ -85,14 +85,18 @@ def audit(
     prompt: options.PromptColumn = None,
     chosen: options.ChosenColumn = None,
     rejected: options.RejectedColumn = None,
+    answers: options.AnswerColumn = None,
+    label: options.LabelColumn = None,
     gamma: Annotated[float, Option(metavar="G", help="The discount factor.")] = 0.99,
     json: options.Json = False,
 ) -> None:
-    """Say whether a log or a preference file is fit to learn from."""
+    """Say whether a log or a file of feedback is fit to learn from."""
     from keelrl.cli.display.audit import show_audit
 
     with answer(json, show_audit) as give:
-        columns |= options.given_columns(prompt=prompt, chosen=chosen, rejected=rejected)
+        columns |= options.given_columns(
+            prompt=prompt, chosen=chosen, rejected=rejected, answer=answers, label=label
+        )
         give(keelrl.audit(file, columns=columns, gamma=gamma, out=out, keep_lengths=keep_lengths))
 
 

@@ -1,4 +1,4 @@
-"""Prints the audit of a log of decisions, or of a file of preference pairs."""
+"""Prints the audit of a log of decisions, or of a file of feedback."""
 
 from typing import TYPE_CHECKING
 
@@ -7,7 +7,7 @@ from keelrl.common.formatting import counted, listed, rough, share_words
 
 if TYPE_CHECKING:
     from keelrl.llm.data.agreement import RaterAgreement
-    from keelrl.llm.data.audit import PreferenceAudit
+    from keelrl.llm.data.audit import AnswerAudit, PreferenceAudit
     from keelrl.offline_rl.audit import LogAudit
 
 # The entries of a log's `columns` that say how to read it, and not which column has a role.
@@ -15,12 +15,14 @@ _READING_OPTIONS = ("one_step", "complete", "actions", "done_means", "categorica
 LARGE_SHARE_REMOVED = 0.25
 
 
-def show_audit(audit: "LogAudit | PreferenceAudit") -> None:
+def show_audit(audit: "LogAudit | PreferenceAudit | AnswerAudit") -> None:
     """Print the result of `keelrl audit`."""
     if audit["kind"] == "log":
         _show_log_audit(audit)
-    else:
+    elif audit["kind"] == "preferences":
         _show_preference_audit(audit)
+    else:
+        _show_answer_audit(audit)
 
 
 def _show_log_audit(audit: "LogAudit") -> None:
@@ -72,8 +74,10 @@ def _log_facts(audit: "LogAudit") -> list[tuple[str, str]]:
     return facts
 
 
-def _show_preference_audit(audit: "PreferenceAudit") -> None:
-    size = f"{counted(audit['pairs'], 'pair')} for {counted(audit['prompts'], 'prompt')}"
+def _show_feedback(
+    audit: "PreferenceAudit | AnswerAudit", items: str, facts: list[tuple[str, str]]
+) -> None:
+    size = f"{items} for {counted(audit['prompts'], 'prompt')}"
     say(f"{audit['file']}: {size}, from {counted(audit['rows'], 'row')}")
     columns = [
         (role, names if isinstance(names, str) else listed(names))
@@ -82,13 +86,37 @@ def _show_preference_audit(audit: "PreferenceAudit") -> None:
     show_table(columns, "<<")
     show_notes(audit["notes"])
     say()
-    facts = _preference_facts(audit)
-    if audit["agreement"]:
-        facts += _agreement_facts(audit["agreement"])
-    show_table(facts, "<<")
+    counts = {
+        "dropped": audit["dropped"],
+        "duplicates": len(audit["duplicates"]),
+        "contradictions": len(audit["contradictions"]),
+    }
+    show_table([(title, f"{count:,}") for title, count in counts.items()] + facts, "<<")
     say()
     say_wrapped(audit["verdict"])
     show_findings(audit["findings"])
+
+
+def _show_answer_audit(audit: "AnswerAudit") -> None:
+    lengths = {name: f"{rough(x)} characters" for name, x in audit["median_length"].items()}
+    if audit["kind"] == "demonstrations":
+        facts = [("median length", length) for length in lengths.values()]
+        _show_feedback(audit, counted(audit["good"], "demonstration"), facts)
+    else:
+        facts = [(f"median length if {name}", length) for name, length in lengths.items()]
+        if audit["longer_is_good"]["count"]:
+            facts.append(("good answer is longer", share_words(audit["longer_is_good"])))
+        _show_feedback(
+            audit, f"{audit['good']:,} good and {counted(audit['bad'], 'bad answer')}", facts
+        )
+    say(f"Suggested: keelrl align with --algo {'kto' if audit['bad'] else 'sft'}")
+
+
+def _show_preference_audit(audit: "PreferenceAudit") -> None:
+    facts = _preference_facts(audit)
+    if audit["agreement"]:
+        facts += _agreement_facts(audit["agreement"])
+    _show_feedback(audit, counted(audit["pairs"], "pair"), facts)
     if cleaned := audit["cleaned"]:
         say(
             f"Wrote {counted(cleaned['pairs'], 'pair')} to {cleaned['file']}, leaving out "
@@ -99,12 +127,7 @@ def _show_preference_audit(audit: "PreferenceAudit") -> None:
 
 
 def _preference_facts(audit: "PreferenceAudit") -> list[tuple[str, str]]:
-    counts = {
-        "dropped": audit["dropped"],
-        "duplicates": len(audit["duplicates"]),
-        "contradictions": len(audit["contradictions"]),
-        "near-identical": len(audit["near_identical"]),
-    }
+    counts = {"near-identical": len(audit["near_identical"])}
     if audit["model_labelled"]:
         counts["model-labelled"] = audit["model_labelled"]
     facts = [(title, f"{count:,}") for title, count in counts.items()]

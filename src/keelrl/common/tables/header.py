@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection
+from itertools import product
 from typing import NamedTuple
 
 from keelrl.common.formatting import column_name
@@ -43,7 +44,11 @@ def find_header(text: str, expected: Collection[str]) -> Header:
         return known, delimiter != " ", -index
 
     filled = [index for index, line in enumerate(lines) if line.strip()] or [0]
-    index, delimiter = max(((x, delimiter) for x in filled for delimiter in DELIMITERS), key=fit)
+    # A quoted cell of several lines is below the header, and may name columns too ("Answer: B").
+    opening = next((x for x in filled if lines[x].count('"') % 2), len(lines))
+    above = [(x, delimiter) for x in filled if x < opening for delimiter in DELIMITERS]
+    is_above = any(fit(x)[0] for x in above if x[1] != " ")
+    index, delimiter = max(above if is_above else product(filled, DELIMITERS), key=fit)
     if not (known := fit((index, delimiter))[0]):
         index = _below_titles(lines, filled)
         delimiter = max(DELIMITERS[:-1], key=lines[index].count)

@@ -1,7 +1,7 @@
 """`Table`: the cells of a user's file, with each row's place in it for error messages."""
 
-from collections.abc import Collection
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -47,6 +47,11 @@ class Table:
         """One cell per row. A row that is too short gives None."""
         index = self.columns.index(column)
         return [row[index] if index < len(row) else None for row in self.rows]
+
+    def with_columns(self, columns: Mapping[str, Sequence[object]]) -> "Table":
+        """A table of the same rows, with these cells by column in place of its own."""
+        rows = list(map(list, zip(*columns.values(), strict=True)))
+        return replace(self, columns=list(columns), rows=rows)
 
     def row_error(self, row: int, problem: str) -> InputError:
         """The error for a problem in a row, which names the file and the place."""

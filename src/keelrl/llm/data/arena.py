@@ -1,8 +1,5 @@
 """Converts tables from chat arenas, which encode the winner and the turns differently."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
-
 from keelrl.common.parsing import as_literal
 from keelrl.common.tables.table import Table
 
@@ -25,7 +22,7 @@ def _merge_winner_flags(table: Table) -> Table:
         marked = [x for x in flags if str(flags[x][row]).strip().lower() in ("1", "1.0", "true")]
         winners.append("tie" if len(marked) > 1 else "".join(marked))
     kept = {name: table.cells(name) for name in table.columns if name not in names.values()}
-    return _with_columns(table, kept | {"winner": winners})
+    return table.with_columns(kept | {"winner": winners})
 
 
 def _merge_turn_lists(table: Table) -> Table:
@@ -38,7 +35,7 @@ def _merge_turn_lists(table: Table) -> Table:
     columns = {name: table.cells(name) for name in table.columns if name != "prompt"}
     for name, replies in zip(_TURNS[1:], answers, strict=True):
         columns[name] = list(map(_chat, prompts, replies))
-    return _with_columns(table, columns)
+    return table.with_columns(columns)
 
 
 def _as_text_list(cell: object) -> list[str | None] | None:
@@ -56,8 +53,3 @@ def _chat(
         for exchange in zip(questions or [], replies or [], strict=False)
         for role, text in zip(("user", "assistant"), exchange, strict=True)
     ]
-
-
-def _with_columns(table: Table, columns: Mapping[str, Sequence[object]]) -> Table:
-    rows = list(map(list, zip(*columns.values(), strict=True)))
-    return replace(table, columns=list(columns), rows=rows)

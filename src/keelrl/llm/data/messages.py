@@ -13,7 +13,11 @@ _ROLES = {"human": "user", "prompter": "user", "developer": "system"}
 _ROLES |= dict.fromkeys(("gpt", "chatgpt", "bot", "model", "ai"), "assistant")
 _CONTENT = ("content", "value", "text")
 _CALLS = ("tool_calls", "function_call")
-_CHAT_AS_TEXT = re.compile(r"""(?s)\s*\[?\s*\{(?=\s*["']).*?["'](role|from)["']\s*:""")
+# A message begins with one of the usual keys, or a list of them names one of the usual speakers.
+_CHAT_AS_TEXT = re.compile(
+    r"""\s*\[?\s*\{\s*["'](role|from|content|value)["']\s*:"""
+    r"""|\s*\[\s*\{(?s:.*?)["'](role|from)["']\s*:\s*["'](user|human|assistant|gpt)["']"""
+)
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _SPEAKER = re.compile(r"(?:^|\n)(?:### )?(Human|User|Assistant):")
 _FIRST_SPEAKER = re.compile(r"\s*(### )?(?=(?:Human|User|Assistant):)")
@@ -31,6 +35,19 @@ def read_cell(cell: object, role: str) -> Text:
     if len(cell) == 1 and isinstance(cell[0], str):
         return _content(cell[0])
     return tuple(_turn(message, role) for message in cell)
+
+
+def speakers(cell: object) -> list[str]:
+    """The role of each message in a cell, or nothing if it is no chat. It refuses no cell."""
+    chat = _unwrapped(cell)
+    messages = [x for x in chat if isinstance(x, dict)] if isinstance(chat, list) else []
+    return [_speaker({str(k).lower(): x for k, x in one.items()}, "") for one in messages]
+
+
+def _speaker(fields: dict[str, Any], role: str) -> str:
+    """Take the role out of a message's fields."""
+    name = str(fields.pop("role", None) or fields.pop("from", None) or role).strip().lower()
+    return _ROLES.get(name, name)
 
 
 def as_nested(cell: object) -> object:
@@ -65,11 +82,11 @@ def _turn(message: object, role: str) -> Turn:
         raise CellError(
             f'{message!r:.80} is not a message of text. Write it as {{"role": ..., "content": ...}}'
         )
-    speaker = str(fields.pop("role", None) or fields.pop("from", None) or role).strip().lower()
+    speaker = _speaker(fields, role)
     content = next((fields.pop(key) for key in keys if fields[key] is not None), None)
     others = fields and {k: x for k, x in sorted(_without_nulls(fields).items()) if x != []}
     extra = _content(json.dumps(others, ensure_ascii=False, default=str)) if others else ""
-    return Turn(_ROLES.get(speaker, speaker), _content(content), extra)
+    return Turn(speaker, _content(content), extra)
 
 
 def _without_nulls(value: Any) -> Any:

@@ -1,32 +1,35 @@
 """Reads a file of preference pairs, or of prompts."""
 
 from collections.abc import Hashable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 from keelrl.common.formatting import counted, listed
-from keelrl.common.parsing import as_literal
 from keelrl.common.tables.table import Table
-from keelrl.common.tables.text_files import plain_suffix, read_text, warn_of
+from keelrl.common.tables.text_files import read_text, warn_of
 from keelrl.errors import InputError
-from keelrl.llm.data.arena import normalize_arena_table
 from keelrl.llm.data.columns import (
-    ANSWERS,
-    MAX_MEGABYTES,
+    CONVERSATION,
+    MIN_IMPLICIT_PROMPT,
     PARALLEL_EPISODES,
     PROMPT,
     ColumnLayout,
     find_layout,
-    open_table,
+    has_two_answers,
     prompt_roles,
 )
-from keelrl.llm.data.messages import CellError, read_cell, split_chats, split_texts
-from keelrl.llm.data.pairs import Pair, PairFile, Prompt, Text, Turn, Vote, as_turns, plain
+from keelrl.llm.data.messages import CellError, read_cell, split_chats, split_texts, whole_chat
+from keelrl.llm.data.opening import MAX_MEGABYTES, is_text_file, open_table
+from keelrl.llm.data.pairs import Pair, PairFile, Prompt, Text, Vote, as_turns, plain, written
+from keelrl.llm.data.rows import (
+    Row,
+    notes_on_unused,
+    read_prompt,
+    rows_by_role,
+    unused_columns,
+    with_history,
+)
 from keelrl.llm.data.votes import OPPOSITE_SIDE, VoteColumns, majority
-
-Row = dict[str, Any]  # a row's cells by role; a cell may hold any JSON value
-MIN_IMPLICIT_PROMPT = 10  # characters; two answers often share a shorter start by chance
 
 
 @dataclass
@@ -41,67 +44,86 @@ class _Comparison:
 
 def read_pairs(path: Path, given: Mapping[str, str] | None = None) -> PairFile:
     """Read a preference file. `given` has the columns that the user named with flags."""
-    table = normalize_arena_table(open_table(path, given or {}, "a preference file"))
-    return _pairs_in(table, find_layout(table, given or {}))
+    table = open_table(path, given or {}, "a preference file")
+    return pairs_in(table, find_layout(table, given or {}))
 
 
 def read_prompts(path: Path, given: Mapping[str, str] | None = None) -> list[Prompt]:
     """Read the distinct prompts of a table, or of a .txt file with one on each line."""
-    if plain_suffix(path) in (".txt", ""):
-        lines = read_text(path, "a file of prompts", MAX_MEGABYTES).rstrip().split("\n")
-        prompts = [Prompt(text.rstrip(), f"line {line}") for line, text in enumerate(lines, 1)]
+    if is_text_file(path):
+        prompts, notes = prompts_on_lines(path)
     else:
-        table = normalize_arena_table(open_table(path, given or {}, "a file of prompts"))
-        warn_of(path, table.notes)
-        prompts = _prompts_in(table, given or {})
-    first = {prompt.text: prompt for prompt in prompts[::-1] if plain(prompt.text).strip()}
-    if not first:
-        raise InputError(f"{path} holds no prompt. Write one on each line of a .txt file.")
-    kept = [prompt for prompt in prompts if first.get(prompt.text) is prompt]
-    if others := [x.place for x in prompts if first.get(x.text) is not x]:
-        count = counted(len(others), "empty or repeated prompt")
-        warn_of(path, [f"left out {count} ({listed(others)})"])
-    return kept
+        prompts, notes = prompts_in(open_table(path, given or {}, "a file of prompts"), given or {})
+    warn_of(path, notes)
+    return prompts
 
 
-def _prompts_in(table: Table, given: Mapping[str, str]) -> list[Prompt]:
-    roles = prompt_roles(table, given)
-    if "prompt" not in roles and len(ANSWERS.intersection(table.columns)) > 1:
-        file = _pairs_in(table, find_layout(table, given))
-        for reason, places in file.dropped.items():
-            warn_of(table.path, [f"left out {counted(len(places), 'row')} ({reason})"])
-        return [pair.prompt for pair in file.pairs]
+def prompts_on_lines(path: Path) -> tuple[list[Prompt], list[str]]:
+    """The distinct prompts of a text file, and notes on how it was read."""
+    lines = read_text(path, "a file of prompts", MAX_MEGABYTES).rstrip().split("\n")
+    prompts = [Prompt(text.rstrip(), f"line {line}") for line, text in enumerate(lines, 1)]
+    return _distinct(path, prompts, [])
+
+
+def prompts_in(table: Table, given: Mapping[str, str]) -> tuple[list[Prompt], list[str]]:
+    """The distinct prompts of a table, each with its row's other cells, and notes on them."""
+    roles, notes = prompt_roles(table, given), [*table.notes]
+    if "prompt" not in roles and has_two_answers(table, given):
+        return _prompts_of_pairs(table, given)
+    if "prompt" not in roles:
+        usual = table.find_filled(CONVERSATION[::-1])
+        roles = prompt_roles(table, {**given, "prompt": usual} if usual else given, or_else=True)
     if "prompt" not in roles:
         try:
-            roles["prompt"] = table.require([*PROMPT, "text"])
+            roles["prompt"] = table.require(PROMPT)
         except InputError as error:
             raise InputError(f"{error} Or name it with --prompt.") from None
-    prompts = []
-    for index, row in enumerate(_rows(table, roles)):
+    prompts, cut = [], 0
+    for index, row in enumerate(rows_by_role(table, roles, unused_columns(table, roles.values()))):
         try:
-            text = _with_history(row, _read_prompt(row))
+            text = whole = with_history(row, read_prompt(row))
         except CellError as error:
             raise table.row_error(index, f"{error}.") from None
         while not isinstance(text, str) and text and text[-1].role == "assistant":
             text = text[:-1]
-        prompts.append(Prompt(text, table.places[index]))
-    return prompts
+        cut += text is not whole
+        prompts.append(Prompt(text, table.places[index], False, row["others"]))
+    if cut:
+        notes.append(f"the assistant's last answer is cut from {counted(cut, 'conversation')}")
+    return _distinct(table.path, prompts, [*notes, *notes_on_unused(table, roles.values(), ())])
 
 
-def _rows(table: Table, roles: Mapping[str, str]) -> list[Row]:
-    columns = [table.cells(name) for name in roles.values()]
-    return [dict(zip(roles, cells, strict=True)) for cells in zip(*columns, strict=True)]
+def _prompts_of_pairs(table: Table, given: Mapping[str, str]) -> tuple[list[Prompt], list[str]]:
+    layout = find_layout(table, given)
+    file = pairs_in(table, layout)
+    notes = [*table.notes]
+    notes += [f"left out {counted(len(x), 'row')} ({why})" for why, x in file.dropped.items()]
+    of_prompt = [layout.roles.get(x) for x in ("prompt", "input", "context", "system", "history")]
+    others = [name for name in table.columns if name and name not in of_prompt]
+    rows = dict(zip(table.places, rows_by_role(table, {}, others), strict=True))
+    prompts = [replace(pair.prompt, columns=rows[pair.place]["others"]) for pair in file.pairs]
+    return _distinct(table.path, prompts, notes)
 
 
-def _pairs_in(table: Table, layout: ColumnLayout) -> PairFile:
-    file = PairFile(
-        table.path,
-        len(table.rows),
-        layout.columns_by_role(),
-        "preference pairs",
-        notes=[*table.notes],
-    )
-    rows = _rows(table, layout.roles | dict(zip("ab", layout.answers, strict=True)))
+def _distinct(
+    path: Path, prompts: list[Prompt], notes: list[str]
+) -> tuple[list[Prompt], list[str]]:
+    first = {prompt.text: prompt for prompt in prompts[::-1] if plain(prompt.text).strip()}
+    if not first:
+        raise InputError(f"{path} holds no prompt. Write one on each line of a .txt file.")
+    if others := [x.place for x in prompts if first.get(x.text) is not x]:
+        count = counted(len(others), "empty or repeated prompt")
+        notes = [*notes, f"left out {count} ({listed(others)})"]
+    return [prompt for prompt in prompts if first.get(prompt.text) is prompt], notes
+
+
+def pairs_in(table: Table, layout: ColumnLayout) -> PairFile:
+    """Read a table that compares two answers in each row."""
+    holds = "preference pairs" if layout.is_ranked else "two answers side by side, with a verdict"
+    file = PairFile(table.path, len(table.rows), layout.columns_by_role(), holds)
+    file.notes += table.notes
+    roles = layout.roles | dict(zip("ab", layout.answers, strict=True))
+    rows = rows_by_role(table, roles, layout.unused(table))
     if sum(map(_repeats_its_prompt, rows)) >= 0.9 * len(rows):
         file.notes.append("both answers begin with the prompt, so it is cut from them")
         rows = [row | {"whole": _repeats_its_prompt(row)} for row in rows]
@@ -140,13 +162,13 @@ def _pairs_in(table: Table, layout: ColumnLayout) -> PairFile:
     _apply_verdicts(file, list(items.values()))
     if "prompt" not in layout.roles:
         _require_implicit_prompts(file, table, layout)
-    file.notes += _notes_on_columns(table, layout)
+    file.notes += [*vote_columns.notes(), *_notes_on_columns(table, layout)]
     return file
 
 
 def _notes_on_columns(table: Table, layout: ColumnLayout) -> Iterator[str]:
-    if unused := layout.unused(table):
-        yield f"not used: {listed(unused, 12)}"
+    unused = layout.unused(table)
+    yield from notes_on_unused(table, [*layout.answers, *layout.roles.values()], unused)
     if layout.is_ranked and {layout.answers, layout.answers[::-1]} & set(PARALLEL_EPISODES):
         yield f"{layout.answers[0]} is taken to be the better answer in every row"
     for names in (("score_chosen", "score_rejected"), ("chosen_score", "rejected_score")):
@@ -176,16 +198,16 @@ def _apply_verdicts(file: PairFile, items: list[_Comparison]) -> None:
 
 def _read_pair(row: Row, place: str) -> Pair | str:
     """The row's pair in the file's order, or the reason why the row must be dropped."""
-    question = _read_prompt(row)
+    question = read_prompt(row)
     a, b = read_cell(row["a"], "assistant"), read_cell(row["b"], "assistant")
-    if not plain(a).strip() or not plain(b).strip():
+    if not written(a).strip() or not written(b).strip():
         return "empty answer"
     if a == b:
         return "identical answers"
     parts: tuple[Text, Text, Text] | None = question, a, b
     is_prefix = False
     if not isinstance(a, str) or not isinstance(b, str):
-        parts = split_chats(*(_whole_chat(question, as_turns(x, "assistant")) for x in (a, b)))
+        parts = split_chats(*(whole_chat(question, as_turns(x, "assistant")) for x in (a, b)))
     elif row.get("whole"):
         parts = question, a[len(question) :], b[len(question) :]
         is_prefix = True
@@ -197,11 +219,13 @@ def _read_pair(row: Row, place: str) -> Pair | str:
     prompt, a, b = parts
     if not plain(prompt).strip():
         return "empty prompt"
-    if not plain(a).strip() or not plain(b).strip():
+    first, second = written(a).strip(), written(b).strip()
+    if not first or not second:
         return "empty answer"
-    if plain(a).strip() == plain(b).strip():
+    if first == second:
         return "identical answers"
-    full_prompt = Prompt(prompt if is_prefix else _with_history(row, prompt), place, is_prefix)
+    text = prompt if is_prefix else with_history(row, prompt)
+    full_prompt = Prompt(text, place, is_prefix, row["others"])
     return Pair(full_prompt, a, b, str(row["labelled_by"]) if row.get("labelled_by") else None)
 
 
@@ -212,39 +236,6 @@ def _repeats_its_prompt(row: Row) -> bool:
     if row.get("input") or row.get("context"):
         return False
     return all(isinstance(row[side], str) and row[side].startswith(prompt) for side in "ab")
-
-
-def _read_prompt(row: Row) -> Text:
-    """The prompt's cell, followed by the `input` and `context` cells if there are any."""
-    question = read_cell(row.get("prompt"), "user")
-    for role in ("input", "context"):
-        if isinstance(question, str) and plain(more := read_cell(row.get(role), "user")).strip():
-            question = f"{question}\n\n{plain(more)}" if question else more
-    return question
-
-
-def _whole_chat(question: Text, turns: tuple[Turn, ...]) -> tuple[Turn, ...]:
-    """Join a prompt and an answer's turns, which may either repeat the prompt or follow it."""
-    before = as_turns(question, "user") if question else ()
-    follows = turns[0].role == "assistant" or (before and before[-1].role != "user")
-    return before + turns if follows and turns[: len(before)] != before else turns
-
-
-def _with_history(row: Row, prompt: Text) -> Text:
-    """Put the system message and the earlier turns before the prompt, if the row has them."""
-    history = row.get("history") or []
-    history = as_literal(history) if isinstance(history, str) else history
-    if isinstance(history, list) and all(isinstance(x, list) and len(x) == 2 for x in history):
-        roles = ("user", "assistant")
-        history = [
-            {"role": r, "content": x} for both in history for r, x in zip(roles, both, strict=True)
-        ]
-    earlier = as_turns(read_cell(history, "user"), "user")
-    system = plain(read_cell(row.get("system"), "system"))
-    turns = as_turns(prompt, "user")
-    if system.strip() and (earlier + turns)[0].role != "system":
-        earlier = (Turn("system", system), *earlier)
-    return earlier + turns if earlier and plain(prompt).strip() else prompt
 
 
 def _require_implicit_prompts(file: PairFile, table: Table, layout: ColumnLayout) -> None:

@@ -2,12 +2,13 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from keelrl.common.formatting import column_name
 from keelrl.common.parsing import as_literal
 from keelrl.common.tables.table import Table
-from keelrl.llm.data.columns import ColumnLayout
+from keelrl.llm.data.columns import SHP, ColumnLayout
+from keelrl.llm.data.labels import read_scores
 from keelrl.llm.data.messages import CellError
 from keelrl.llm.data.pairs import NAMELESS
 
@@ -32,6 +33,17 @@ class VoteColumns:
         self._cells = {name: table.cells(name) for name in (*names, *layout.raters) if name}
         self._rows = len(table.rows)
         self._sides: dict[str, str] | None = None
+        self._leads = _leads(table, layout.roles)
+
+    def notes(self) -> Iterator[str]:
+        """Say which way a verdict in numbers is read."""
+        roles, (first, second) = self._layout.roles, self._layout.answers
+        if "signed" in roles:
+            yield f"{first} is better where {roles['signed']} is negative, {second} where positive"
+        elif "score_a" in roles:
+            yield f"the higher of {roles['score_a']} and {roles['score_b']} wins"
+        elif self._layout.answers == SHP and roles.get("winner") == "labels":
+            yield f"{first} is better where labels is 1, {second} where it is 0"
 
     def votes(self, row: int) -> list[tuple[str, str]]:
         """The row's `(rater, side)` votes. Raters in a plain list are named by their position."""
@@ -42,7 +54,7 @@ class VoteColumns:
         """The side that the row itself declares the winner, apart from any rater's vote."""
         if self._layout.is_ranked:
             return "a"
-        return None if "rater" in self._layout.roles else self._side(self._cell("winner", row))
+        return None if "rater" in self._layout.roles else self._side(self._winner(row))
 
     def gold(self, row: int) -> str | None:
         """The side that is known to be right, if any.
@@ -62,19 +74,28 @@ class VoteColumns:
         name = self._layout.roles.get(role)
         return self._cells[name][row] if name else None
 
+    def _winner(self, row: int) -> object:
+        if not self._leads:
+            return self._cell("winner", row)
+        lead = self._leads[row]
+        return None if lead is None else "a" if lead > 0 else "b" if lead < 0 else "tie"
+
     def _raw_votes(self, row: int) -> list[tuple[str, object]]:
         votes = [(name, self._cells[name][row]) for name in self._layout.raters]
         if "rater" in self._layout.roles:
             stated = "winner" in self._layout.roles or not self._layout.is_ranked
-            votes.append(
-                (str(self._cell("rater", row)), self._cell("winner", row) if stated else "a")
-            )
+            votes.append((str(self._cell("rater", row)), self._winner(row) if stated else "a"))
         return votes + _listed_votes(self._cell("votes", row))
 
     def _side(self, vote: object) -> str | None:
         if (word := _normalize(vote)) in _NO_VOTE:
             return None
         self._sides = self._sides or self._vocabulary()
+        if word not in self._sides and word.startswith("-"):
+            raise CellError(
+                f"{vote!r:.40} does not say which answer won. If a negative number means the "
+                "first, call the column overall_preference. Otherwise write A, B or tie"
+            )
         if word not in self._sides:
             raise CellError(f"{vote!r:.40} does not say which answer won. Write A, B or tie")
         return self._sides[word]
@@ -87,6 +108,8 @@ class VoteColumns:
         ):
             names = (side, f"model_{side}", f"response_{side}", f"answer_{side}", column)
             sides |= dict.fromkeys((*names, *words.split()), side)
+        if layout.answers == SHP and layout.roles.get("winner") == "labels":
+            return sides | {"1": "a", "0": "b"}
         if layout.answers[0][-1].isdigit():
             return sides | {x[-1]: side for x, side in zip(layout.answers, "ab", strict=True)}
         seen = {_normalize(vote) for row in range(self._rows) for _, vote in self._raw_votes(row)}
@@ -96,6 +119,16 @@ class VoteColumns:
         elif layout.is_ranked and "2" not in seen:
             sides |= dict.fromkeys(_YES, "a") | dict.fromkeys(_NO, "b")
         return sides | ({"chosen": "a", "rejected": "b"} if layout.is_ranked else {})
+
+
+def _leads(table: Table, roles: Mapping[str, str]) -> list[float | None]:
+    """By how much each row's first answer leads, if the verdict is given in numbers."""
+    if "signed" in roles:
+        return [None if x is None else -x for x in read_scores(table, roles["signed"])]
+    if "score_a" not in roles:
+        return []
+    both = zip(*(read_scores(table, roles[x]) for x in ("score_a", "score_b")), strict=True)
+    return [None if a is None or b is None else a - b for a, b in both]
 
 
 def majority(sides: Iterable[str]) -> str:

@@ -1,0 +1,113 @@
+"""Makes one kind of feedback from another, and notes how."""
+
+from collections.abc import Iterable
+from dataclasses import fields, replace
+from statistics import fmean
+from typing import Any
+
+from keelrl.common.formatting import counted
+from keelrl.llm.data.answer_lists import row_place
+from keelrl.llm.data.answers import RatedFile
+from keelrl.llm.data.pairs import Answer, AnswerFile, FeedbackFile, Pair, PairFile, Text, written
+
+
+def mostly_comparable(file: RatedFile) -> bool:
+    """Whether most prompts have answers with different scores."""
+    groups = _by_prompt(file)
+    return 2 * sum(len({score for score, _ in group}) > 1 for group in groups) > len(groups)
+
+
+def paired(file: RatedFile) -> PairFile:
+    """Pair each prompt's best answer with its worst. Among equals, the first is taken."""
+    result = PairFile(**_reading(file))
+    tied = alone = 0
+    for group in _by_prompt(file):
+        (high, best), (low, worst) = (pick(group, key=lambda x: x[0]) for pick in (max, min))
+        if high > low:
+            prompt = replace(best.prompt, place=row_place(best.place))
+            result.pairs.append(Pair(prompt, best.text, worst.text))
+            continue
+        places = dict.fromkeys(row_place(answer.place) for _, answer in group)
+        result.drop("tie" if len(group) > 1 else "no other answer to compare", *places)
+        tied += len(group) > 1
+        alone += len(group) == 1
+    left_out = counted(len(file.answers) - 2 * len(result.pairs), "answer")
+    result.notes.append(
+        f"each prompt's best answer is paired with its worst, which gives "
+        f"{counted(len(result.pairs), 'pair')} and leaves out {left_out}, with "
+        f"{counted(tied, 'prompt')} whose answers all tie and {alone:,} with only one"
+    )
+    return result
+
+
+def _by_prompt(file: RatedFile) -> list[list[tuple[float, Answer]]]:
+    """Each prompt's distinct answers. One that was rated several times has its mean score."""
+    groups: dict[Text, dict[str, tuple[list[float], Answer]]] = {}
+    for answer, score in zip(file.answers, file.scores, strict=True):
+        group = groups.setdefault(answer.prompt.text, {})
+        group.setdefault(written(answer.text).strip(), ([], answer))[0].append(score)
+    return [[(fmean(x), answer) for x, answer in group.values()] for group in groups.values()]
+
+
+def labelled_by_score(file: RatedFile, threshold: float | None) -> AnswerFile:
+    """Call the answers good whose score is `threshold` or more, by default the upper half."""
+    low, high = min(file.scores, default=0), max(file.scores, default=0)
+    why = ""
+    if threshold is None:
+        threshold = min((x for x in file.scores if x > (low + high) / 2), default=high)
+        why = f" (the upper half of {low:g} to {high:g}; --set threshold=X moves the cut for kto)"
+    answers = [
+        answer._replace(is_good=score >= threshold)
+        for answer, score in zip(file.answers, file.scores, strict=True)
+    ]
+    note = f"a score of {threshold:g} or more is good{why}, which gives {_balance(answers)}"
+    return AnswerFile(**_reading(file, note), answers=answers)
+
+
+def unpaired(file: PairFile) -> AnswerFile:
+    """Label the chosen answers good and the rejected ones bad."""
+    answers = _distinct(
+        Answer(pair.prompt, text, is_good)
+        for pair in file.pairs
+        for text, is_good in zip(pair.answers, (True, False), strict=True)
+    )
+    repeats = counted(2 * len(file.pairs) - len(answers), "repeat")
+    note = f"{counted(len(file.pairs), 'pair')} are split into {_balance(answers)}, less {repeats}"
+    return AnswerFile(**_reading(file, note), answers=answers)
+
+
+def only_chosen(file: PairFile) -> AnswerFile:
+    """Keep the chosen answers, once each."""
+    answers = _distinct(Answer(pair.prompt, pair.chosen) for pair in file.pairs)
+    repeats = counted(len(file.pairs) - len(answers), "repeat")
+    note = (
+        f"of {counted(len(file.pairs), 'pair')}, only the chosen answers are imitated: "
+        f"{len(answers):,}, after leaving out {repeats}"
+    )
+    return AnswerFile(**_reading(file, note), answers=answers)
+
+
+def only_good(file: AnswerFile) -> AnswerFile:
+    """Keep the good answers."""
+    good = [answer for answer in file.answers if answer.is_good]
+    note = f"only the good answers are imitated: {len(good):,} of {len(file.answers):,}"
+    return AnswerFile(**_reading(file, note), answers=good)
+
+
+def _distinct(answers: Iterable[Answer]) -> list[Answer]:
+    first: dict[tuple[Text, Text, bool], Answer] = {}
+    for answer in answers:
+        first.setdefault((answer.prompt.text, answer.text, answer.is_good), answer)
+    return list(first.values())
+
+
+def _balance(answers: list[Answer]) -> str:
+    good = sum(answer.is_good for answer in answers)
+    return f"{counted(good, 'good answer')} and {len(answers) - good:,} bad"
+
+
+def _reading(file: FeedbackFile, *notes: str) -> dict[str, Any]:
+    """A copy of what every kind of file says about how it was read, with more notes."""
+    shared = {field.name: getattr(file, field.name) for field in fields(FeedbackFile)}
+    dropped = {reason: [*places] for reason, places in file.dropped.items()}
+    return shared | {"dropped": dropped, "notes": [*file.notes, *notes]}
