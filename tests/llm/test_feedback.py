@@ -54,6 +54,7 @@ def rated(column, *values, prompts=None):
         ({"instruction": "Q", "input": "1, 2", "output": "A", "text": "x"}, ("Q\n\n1, 2", "A")),
         ({"instruction": "Q", "context": "", "response": "A", "category": "qa"}, ("Q", "A")),
         ({"input": "Q", "output": "A"}, ("Q", "A")),
+        ({"user": "Q", "assistant": "A"}, ("Q", "A")),
         ({"system_prompt": "Be kind.", "question": "Q", "response": "A"}, (KIND, "A")),
         (
             {"instruction": "R", "output": "B", "history": [["Q", "A"]]},
@@ -143,7 +144,7 @@ def test_scored_answers_to_one_prompt_pair_the_best_with_the_worst():
     rows = rated("helpfulness", 2, 4, 0, 1, 3, 2, 2, prompts="PPPQQRR")
     found = read(rows, has_reward=True)
     assert texts(found) == [("P", "A1", "A2"), ("Q", "A4", "A3")]
-    assert "2 pairs and leaves out 3 answers, with 1 prompt whose answers all tie" in said(found)
+    assert "2 pairs and leaving out 3 answers; all the answers tie for 1 prompt" in said(found)
     assert sum(labels(read(rows, "labelled"))) == 2
     assert texts(read(rows, "demonstrations")) == [("P", "A1"), ("Q", "A4")]
 
@@ -161,7 +162,7 @@ def listing(score, *values):
     "row",
     [
         {"instruction": "Q", "completions": listing("overall_score", 5.0, 2.5, 9.0)},
-        {"prompt": "Q", "answers": listing("rank", 2, 3, 1)},
+        {"prompt": "Q", "answers": listing("rank", 2, 3, 1), "label": True},
         {"prompt": "Q", "responses": ["bad", "good"], "scores": [0, 1]},
         {"prompt": "Q", "answers": {"text": ["bad", "good"], "score": [2, 10]}},
         side_by_side(score_1=10, score_2=9),
@@ -221,7 +222,8 @@ def test_one_kind_is_made_from_another():
         (rated("label", 1, 0), {"threshold": 1}, "no score for `threshold`"),
         (rated("id", 1, 2), {"flags": {"prompt": "id", "answer": "ID"}}, "both name"),
         ([{"prompt": "Q"}] * 2, {"kind": "demonstrations"}, "prompts alone.*grpo with --reward"),
-        ([{"ask": "Q", "response": "A"}] * 2, {}, "Name the prompts with --prompt"),
+        ([{"user": "Ann", "response": "A"}] * 2, {}, "Name the prompts with --prompt"),
+        ([{"prompt": "", "response": "A"}] * 2, {}, "holds no prompts"),
         ([side_by_side(preference=-2)] * 2, {}, "line 1.*If a negative number means"),
         ([side_by_side(preference_strength=2)] * 2, {}, "says which is better"),
         ([{"prompt": "Q", "responses": ["a", "b"], "scores": [1]}] * 2, {}, "one value for each"),

@@ -20,7 +20,7 @@ def one_answer_to_a_row(
 ) -> tuple[Table, dict[str, str]] | None:
     """The table with a row for each listed answer, and the flags that name its new columns.
 
-    Returns None unless the rows list answers with scores. A place becomes "line 3, answer 2".
+    Returns None unless the rows list answers with scores. A place becomes "line 3 (answer 2)".
     """
     named = {role: column_name(name) for role, name in given.items()}
     column = table.find_filled([named["answer"]] if "answer" in named else ANSWER_LISTS)
@@ -46,7 +46,7 @@ def one_answer_to_a_row(
             # The answer takes its list's name, and the row's prompt comes before an answer's.
             answer = item.pop(text, None)
             rows.append(item | row | {x: item[x] for x in SCORES if x in item} | {column: answer})
-            places.append(f"{table.places[index]}, answer {number}")
+            places.append(f"{table.places[index]} (answer {number})")
     names = list(dict.fromkeys(name for row in rows for name in row))
     spread = replace(table, columns=names, rows=[list(map(x.get, names)) for x in rows])
     flags = {role: _singular(x) if x in parallel else x for role, x in named.items()}
@@ -55,7 +55,7 @@ def one_answer_to_a_row(
 
 def row_place(place: str) -> str:
     """The place of the row that an answer was in."""
-    return place.partition(",")[0]
+    return place.partition(" (")[0]
 
 
 def _singular(name: str) -> str:

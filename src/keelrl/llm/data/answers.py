@@ -7,7 +7,15 @@ from keelrl.common.formatting import column_name, counted, listed
 from keelrl.common.tables.table import Table
 from keelrl.errors import InputError
 from keelrl.llm.data.answer_lists import one_answer_to_a_row
-from keelrl.llm.data.columns import ANSWER, CONVERSATION, PROMPT, mostly, prompt_roles, sample
+from keelrl.llm.data.columns import (
+    ANSWER,
+    CONVERSATION,
+    PROMPT,
+    mostly,
+    notes_on_prompt,
+    prompt_roles,
+    sample,
+)
 from keelrl.llm.data.labels import Labels, find_labels, label_columns
 from keelrl.llm.data.messages import (
     CellError,
@@ -60,13 +68,14 @@ def _is_whole_transcript(cell: object) -> bool:
 
 def answers_in(table: Table, given: Mapping[str, str]) -> RatedFile | None:
     """Read each row's answer, with its label or score. None if no column holds answers."""
-    count = len(table.rows)
+    count, of_rows = len(table.rows), table.columns
     if spread := one_answer_to_a_row(table, given):
         table, given = spread
     if not (roles := _find_roles(table, given)):
         return None
     others = unused_columns(table, roles.values())
     candidates = [] if "label" in given else label_columns(table, others)
+    candidates.sort(key=lambda name: name in of_rows)  # a listed answer's own score comes first
     labels = find_labels(table, given, candidates)
     unused = [name for name in others if not labels or name != labels.column]
     file = RatedFile(
@@ -74,7 +83,7 @@ def answers_in(table: Table, given: Mapping[str, str]) -> RatedFile | None:
         count,
         {**roles, **({"label": labels.column} if labels else {})},
         _layout(roles, labels, is_listed=bool(spread)),
-        notes=[*table.notes, *([labels.note] if labels else [])],
+        notes=[*table.notes, *notes_on_prompt(roles), *([labels.note] if labels else [])],
         labels=labels,
         is_listed=bool(spread),
         unclear=[] if labels else candidates,
@@ -106,12 +115,14 @@ def _find_roles(table: Table, given: Mapping[str, str]) -> dict[str, str] | None
     if not answer:
         return None
     roles = prompt_roles(table, given, taken=[answer])
-    if "prompt" not in given and mostly({"user", "assistant"} <= set(x) for x in chats(answer)):
+    if "prompt" not in given and mostly({"assistant"} < set(x) for x in chats(answer)):
         before = {x: roles[x] for x in ("system", "history") if x in roles}
         if answer in CONVERSATION or "prompt" not in roles:
             return before | {"conversation": answer}
     if "prompt" not in roles:
         roles = prompt_roles(table, given, taken=[answer], or_else=True)
+    if "prompt" not in roles and (empty := table.find([x for x in PROMPT if x != answer])):
+        raise InputError(f"{table.path}: its column {empty!r} holds no prompts. Fill it in.")
     if "prompt" not in roles:
         raise InputError(
             f"{table.path} has answers in {answer!r}, and no column 'prompt'; it has "

@@ -18,7 +18,7 @@ _SIDES = ("chosen", "rejected")
 _SAMPLE = 200  # the rows by which a column's content is judged
 PROMPT = ("prompt", "instruction", "question", "query", "conversations", "messages", "input")
 # These hold the prompt only where nothing else does.
-_PROMPT_OR_ELSE = ("problem", "inputs", "user", "context", "history", "conversation")
+_PROMPT_OR_ELSE = ("problem", "inputs", "context", "history", "conversation")
 ANSWER = (
     *("completion", "response", "output", "solution", "answer"),
     *("reply", "assistant", "target", "targets"),
@@ -131,6 +131,8 @@ def prompt_roles(
             raise InputError(f"--prompt names {roles['prompt']!r}, which holds answers. Drop it.")
     else:
         take("prompt", PROMPT + (_PROMPT_OR_ELSE if or_else else ()))
+    if "prompt" not in roles and "assistant" in taken:  # elsewhere `user` is likelier an id
+        take("prompt", ["user"])
     # Text can be added only to text.
     if "prompt" in roles and not all(map(speakers, sample(table, roles["prompt"]))):
         take("input", ["input"])
@@ -138,6 +140,12 @@ def prompt_roles(
     take("system", _ROLES["system"])
     take("history", _ROLES["history"])
     return roles
+
+
+def notes_on_prompt(roles: Mapping[str, str]) -> list[str]:
+    """Say where the prompts are, if the column's name leaves any doubt."""
+    is_guess = roles.get("prompt") in _PROMPT_OR_ELSE
+    return [f"the prompts are taken from {roles['prompt']}"] if is_guess else []
 
 
 def has_two_answers(table: Table, given: Mapping[str, str]) -> bool:

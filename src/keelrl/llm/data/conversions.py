@@ -31,12 +31,15 @@ def paired(file: RatedFile) -> PairFile:
         result.drop("tie" if len(group) > 1 else "no other answer to compare", *places)
         tied += len(group) > 1
         alone += len(group) == 1
-    left_out = counted(len(file.answers) - 2 * len(result.pairs), "answer")
-    result.notes.append(
-        f"each prompt's best answer is paired with its worst, which gives "
-        f"{counted(len(result.pairs), 'pair')} and leaves out {left_out}, with "
-        f"{counted(tied, 'prompt')} whose answers all tie and {alone:,} with only one"
-    )
+    count = counted(len(result.pairs), "pair")
+    note = f"each prompt's best answer is paired with its worst, giving {count}"
+    if left_out := len(file.answers) - 2 * len(result.pairs):
+        note += f" and leaving out {counted(left_out, 'answer')}"
+    if tied:
+        note += f"; all the answers tie for {counted(tied, 'prompt')}"
+    if alone:
+        note += f"; there is only one answer for {counted(alone, 'prompt')}"
+    result.notes.append(note)
     return result
 
 
@@ -71,19 +74,16 @@ def unpaired(file: PairFile) -> AnswerFile:
         for pair in file.pairs
         for text, is_good in zip(pair.answers, (True, False), strict=True)
     )
-    repeats = counted(2 * len(file.pairs) - len(answers), "repeat")
-    note = f"{counted(len(file.pairs), 'pair')} are split into {_balance(answers)}, less {repeats}"
+    repeats = _less_repeats(2 * len(file.pairs) - len(answers))
+    note = f"splitting {counted(len(file.pairs), 'pair')} gives {_balance(answers)}{repeats}"
     return AnswerFile(**_reading(file, note), answers=answers)
 
 
 def only_chosen(file: PairFile) -> AnswerFile:
     """Keep the chosen answers, once each."""
     answers = _distinct(Answer(pair.prompt, pair.chosen) for pair in file.pairs)
-    repeats = counted(len(file.pairs) - len(answers), "repeat")
-    note = (
-        f"of {counted(len(file.pairs), 'pair')}, only the chosen answers are imitated: "
-        f"{len(answers):,}, after leaving out {repeats}"
-    )
+    repeats = _less_repeats(len(file.pairs) - len(answers))
+    note = f"only the chosen answers are imitated: {len(answers):,}{repeats}"
     return AnswerFile(**_reading(file, note), answers=answers)
 
 
@@ -99,6 +99,10 @@ def _distinct(answers: Iterable[Answer]) -> list[Answer]:
     for answer in answers:
         first.setdefault((answer.prompt.text, answer.text, answer.is_good), answer)
     return list(first.values())
+
+
+def _less_repeats(count: int) -> str:
+    return f", after leaving out {counted(count, 'repeat')}" if count else ""
 
 
 def _balance(answers: list[Answer]) -> str:

@@ -24,7 +24,8 @@ _WHOSE = re.compile(r"^(user|human|customer|final|overall|feedback)_")
 _JUDGING = re.compile(
     r"(^|_)(label|thumb|feedback|rating|score|(up|down)?vote|reward|(dis)?liked?|good|bad|rank"
     r"|ranking|rated|rejected|flagged|(un)?helpful|(un)?safe|toxic|toxicity|harmful|quality"
-    r"|satisfied|satisfaction|csat|passed|success|incorrect|wrong|preference|preferred)s?(_|$)"
+    r"|satisfied|satisfaction|csat|passed|success|incorrect|wrong|preference|preferred)s?"
+    r"($|_(?!answers$))"
 )
 _OPINIONS = {  # these say the same under any column name
     **dict.fromkeys(("good", "up", "thumbs_up", "thumb_up", "thumbsup", "like", "liked", "👍"), 1),
@@ -99,8 +100,8 @@ def _read_labels(table: Table, column: str, *, is_named: bool) -> Labels | None:
         scores = read_scores(table, column)
         if is_rank:
             negated = [None if x is None else -x for x in scores]
-            return Labels(column, "rank", negated, f"{column} ranks the answers, lowest best")
-        return Labels(column, "score", scores, f"{column} scores the answers, highest best")
+            return Labels(column, "rank", negated, f"a lower {column} is better")
+        return Labels(column, "score", scores, f"a higher {column} is better")
     if not is_named and 2 * sum(thumbs[x] is not None for x in filled) <= len(filled):
         return None
     row = next((at for at, x in enumerate(spellings) if x and thumbs[x] is None), 0)

@@ -5,8 +5,9 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
+from keelrl.common.formatting import label_key
 from keelrl.common.parsing import as_literal
-from keelrl.llm.data.pairs import Text, Turn, as_turns
+from keelrl.llm.data.pairs import Text, Turn, as_turns, as_written
 from keelrl.llm.data.text_metrics import shared_length
 
 _ROLES = {"human": "user", "prompter": "user", "developer": "system"}
@@ -46,7 +47,8 @@ def speakers(cell: object) -> list[str]:
 
 def _speaker(fields: dict[str, Any], role: str) -> str:
     """Take the role out of a message's fields."""
-    name = str(fields.pop("role", None) or fields.pop("from", None) or role).strip().lower()
+    name = str(fields.pop("role", None) or fields.pop("from", None) or role)
+    name = name if name in ("user", "assistant") else label_key(name.strip())
     return _ROLES.get(name, name)
 
 
@@ -146,13 +148,8 @@ def whole_chat(question: Text, turns: tuple[Turn, ...]) -> tuple[Turn, ...]:
     """Join a prompt and an answer's turns, which may either repeat the prompt or follow it."""
     before = as_turns(question, "user") if question else ()
     follows = turns[0].role == "assistant" or (before and before[-1].role != "user")
-    repeats = _said(turns[: len(before)]) == _said(before)
+    repeats = as_written(turns[: len(before)]) == as_written(before)
     return before + turns if follows and not repeats else turns
-
-
-def _said(turns: tuple[Turn, ...]) -> list[tuple[str, str]]:
-    """What makes turns the same. Two copies of a message may differ in an id or a time."""
-    return [(turn.role, turn.written) for turn in turns]
 
 
 def as_answer(turns: tuple[Turn, ...]) -> Text:
@@ -165,7 +162,7 @@ def split_chats(a: tuple[Turn, ...], b: tuple[Turn, ...]) -> tuple[Text, Text, T
 
     Returns None if they first differ in a turn that is not the assistant's.
     """
-    said = _said(a), _said(b)
+    said = as_written(a), as_written(b)
     shared = shared_length(*said)
     if said[0] == said[1] and a and a[-1].role == "assistant":
         shared -= 1

@@ -136,9 +136,12 @@ def plain(text: Text) -> str:
 
 def written(text: Text) -> str:
     """Like `plain`, with reasoning and tool calls. This tells whether answers differ."""
-    if isinstance(text, str):
-        return text
-    return plain(tuple(Turn(turn.role, turn.written) if turn.extra else turn for turn in text))
+    return text if isinstance(text, str) else plain(as_written(text))
+
+
+def as_written(turns: tuple[Turn, ...]) -> tuple[Turn, ...]:
+    """The turns without fields such as an id, in which two copies of a message may differ."""
+    return tuple([Turn(turn.role, turn.written) if turn.extra else turn for turn in turns])
 
 
 def as_turns(text: Text, role: str) -> tuple[Turn, ...]:

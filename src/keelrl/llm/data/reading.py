@@ -16,6 +16,7 @@ from keelrl.llm.data.columns import (
     ColumnLayout,
     find_layout,
     has_two_answers,
+    notes_on_prompt,
     prompt_roles,
 )
 from keelrl.llm.data.messages import CellError, read_cell, split_chats, split_texts, whole_chat
@@ -88,6 +89,7 @@ def prompts_in(table: Table, given: Mapping[str, str]) -> tuple[list[Prompt], li
             text = text[:-1]
         cut += text is not whole
         prompts.append(Prompt(text, table.places[index], False, row["others"]))
+    notes += [] if "prompt" in given else notes_on_prompt(roles)
     if cut:
         notes.append(f"the assistant's last answer is cut from {counted(cut, 'conversation')}")
     return _distinct(table.path, prompts, [*notes, *notes_on_unused(table, roles.values(), ())])
@@ -168,6 +170,7 @@ def pairs_in(table: Table, layout: ColumnLayout) -> PairFile:
 
 def _notes_on_columns(table: Table, layout: ColumnLayout) -> Iterator[str]:
     unused = layout.unused(table)
+    yield from notes_on_prompt(layout.roles)
     yield from notes_on_unused(table, [*layout.answers, *layout.roles.values()], unused)
     if layout.is_ranked and {layout.answers, layout.answers[::-1]} & set(PARALLEL_EPISODES):
         yield f"{layout.answers[0]} is taken to be the better answer in every row"
