@@ -18,7 +18,7 @@ from keelrl.llm.data.pairs import Prompt
 from keelrl.llm.model import memory
 from keelrl.llm.model.distributed import Distributed
 from keelrl.llm.model.policy_model import PolicyModel
-from keelrl.llm.model.scorers import MinScorer, make_scorer
+from keelrl.llm.model.scorers import CombinedReward, make_scorer
 from keelrl.llm.settings import ModelSettings
 from tests.helpers import ROOT, codes, command, history, metrics, same_bits
 from tests.llm import files, tiny
@@ -26,6 +26,7 @@ from tests.llm.tiny import align
 
 SETTINGS = ModelSettings(precision="fp32", device="cpu")
 RLHF = {"batch_size": 8, "most_test": 8}
+ONLINE = ("rlhf", "grpo")
 VOWELS = f"{files.__file__}:vowels"
 
 
@@ -103,9 +104,14 @@ def test_accumulating_checkpointing_and_sharing_change_no_loss():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("algo", "metric"), [("dpo", "loss"), ("rlhf", "value_loss")])
+@pytest.mark.parametrize(
+    ("algo", "metric"),
+    [("dpo", "loss"), ("kto", "loss"), ("rlhf", "value_loss"), ("grpo", "gradient_norm")],
+)
 def test_two_processes_give_the_loss_of_one(algo, metric):
-    settings, more = RLHF | {"batch_size": 7}, {"reward": VOWELS} if algo == "rlhf" else {}
+    settings, more = RLHF | {"batch_size": 7}, {"reward": VOWELS} if algo in ONLINE else {}
+    if algo == "grpo":
+        settings |= {"batch_size": 12, "group_size": 4, "micro_batch": 4, "beta": 0.1}
     alone = align(algo, settings=settings, **more)
     flags = [f"--set={name}={x}" for name, x in (tiny.BRIEF | settings | {"lr": 3e-3}).items()]
     flags += [f"--{name}={x}" for name, x in (more | {"algo": algo, "steps": 4}).items()]
@@ -121,10 +127,19 @@ def test_two_processes_give_the_loss_of_one(algo, metric):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("algo", "settings"), [("dpo", {}), ("orpo", {"lora": False}), ("reward", {}), ("rlhf", RLHF)]
+    ("algo", "settings"),
+    [
+        ("dpo", {}),
+        ("orpo", {"lora": False}),
+        ("reward", {}),
+        ("rlhf", RLHF),
+        ("sft", {}),
+        ("kto", {"batch_size": 64}),
+        ("grpo", RLHF | {"group_size": 4, "minibatches": 2, "beta": 0.1}),
+    ],
 )
 def test_an_interrupted_run_resumes_bit_for_bit(algo, settings):
-    more = {"reward": files.vowels} if algo == "rlhf" else {}
+    more = {"reward": files.vowels} if algo in ONLINE else {}
     whole = align(algo, 6, settings, **more)
     stop = [lambda x: x.kind == "metrics" and x.step == 4 and signal.raise_signal(signal.SIGINT)]
     with pytest.raises(KeyboardInterrupt, match="keelrl resume cut"):
@@ -207,12 +222,11 @@ def test_of_several_rewards_the_lowest_counts_with_models_centred():
         ["cat", "dog sat", "no"],
     )
     model = make_scorer(tiny.model(labels=["negative", "positive"]), SETTINGS, distributed)
-    lowest = MinScorer(
-        [model, make_scorer(lambda _, answer: -9 if answer == "no" else 9, SETTINGS, distributed)]
-    )
+    function = make_scorer(lambda _, answer: -9 if answer == "no" else 9, SETTINGS, distributed)
+    lowest = CombinedReward({"model": model, "function": function}, None)
     lowest.centre(prompts, answers)
     centred = model(prompts, answers) - model(prompts, answers).mean()
-    assert lowest(prompts, answers) == pytest.approx([*centred[:2], -9])
+    assert lowest(prompts, answers)["reward"] == pytest.approx([*centred[:2], -9])
 
 
 @pytest.mark.slow
@@ -248,6 +262,12 @@ def test_cut_pairs_are_counted_and_those_left_alike_are_dropped():
         ({"algo": "dop"}, "Did you mean 'dpo'"),
         ({"algo": "ppo"}, "use rlhf"),
         ({"algo": "rlhf"}, "needs --reward"),
+        ({"algo": "dr-grpo"}, "loss=dr_grpo"),
+        ({"algo": "grpo", "reward": lambda prompt, answer, gold: 1}, "no column 'gold'"),
+        ({"algo": "grpo", "reward": VOWELS, "settings": {"batch_size": 12}}, "multiple of group"),
+        ({"algo": "grpo", "reward": VOWELS, "settings": {"reward_weights": "1,2"}}, "one weight"),
+        ({"algo": "kto", "settings": {"batch_size": 1}}, "at least 2"),
+        ({"algo": None, "reward": VOWELS}, "so the method is dpo. --reward is for"),
         ({"reward": files.vowels}, "--reward is for --algo rlhf"),
         ({"algo": "rlhf", "reward": "llama"}, "gives no scores"),
         ({"algo": "rlhf", "reward": lambda answer: 1}, r"must take \(prompt, answer\)"),

@@ -4,8 +4,9 @@ import pytest
 import torch
 
 from keelrl.llm.model import losses
-from keelrl.llm.model.preference_learner import pair_loss
-from keelrl.llm.settings import DPO, ORPO, Reward, SimPO
+from keelrl.llm.model.feedback_learner import LossInputs, example_loss, pair_loss
+from keelrl.llm.model.grpo import answer_loss
+from keelrl.llm.settings import DPO, GRPO, KTO, ORPO, SFT, Reward, SimPO
 
 
 def test_dpo_and_its_gradient():
@@ -33,6 +34,66 @@ def softplus(x):
 def test_each_method_by_hand(method, expected):
     values, reference, lengths = torch.tensor([[[-2.0, -8]], [[-3, -5]], [[2, 4]]])
     assert pair_loss(method, values, reference, lengths)[0].item() == pytest.approx(expected)
+
+
+def single_answers(values, reference, lengths, is_good, kl=0.0):
+    columns = torch.tensor([values, reference, lengths])[..., None]
+    return LossInputs(*columns, torch.tensor(is_good), sum(lengths) / len(lengths), kl)
+
+
+def test_sft_gives_every_token_of_the_batch_the_same_weight():
+    inputs = single_answers([-2.0, -18], [0, 0], [2, 6], [True, True])
+    assert example_loss(SFT(), inputs)[0].mean().item() == pytest.approx(20 / 8)
+
+
+def test_kto_and_its_gradient():
+    # Δ = 3 and −1, z = 1, β = 0.5: the good answer is 1 ahead, and the bad ones −1 and 1.
+    inputs = single_answers([-4.0, -4, -8], [-7, -7, -7], [1, 1, 1], [True, False, False], kl=1.0)
+    inputs = inputs._replace(values=inputs.values.clone().requires_grad_())
+    loss, _ = example_loss(KTO(beta=0.5, good_weight=2.0, bad_weight=1.0), inputs)
+    loss.sum().backward()
+    assert loss.tolist() == pytest.approx([2 * 0.26894, 0.73106, 0.26894], abs=1e-4)
+    slope = 0.5 * 0.26894 * 0.73106
+    assert inputs.values.grad[:, 0].tolist() == pytest.approx([-2 * slope, slope, slope], abs=1e-4)
+
+
+def test_advantages_are_relative_to_the_group_and_exactly_0_for_equal_rewards():
+    rewards = torch.tensor([[1, 0, 0, 0], [5, 5, 7, 7]], dtype=torch.float64)
+    assert losses.group_advantages(rewards, standardise=False).tolist() == [
+        [0.75, -0.25, -0.25, -0.25],
+        [-1, -1, 1, 1],
+    ]
+    scaled = losses.group_advantages(rewards, standardise=True).flatten().tolist()
+    assert scaled == pytest.approx([1.5, -0.5, -0.5, -0.5, -0.866, -0.866, 0.866, 0.866], abs=1e-3)
+    equal = torch.full((1, 3), 0.1, dtype=torch.float64)
+    assert losses.group_advantages(equal, standardise=True).tolist() == [[0, 0, 0]]
+
+
+@pytest.mark.parametrize(("loss", "divisor"), [("grpo", 2), ("dr_grpo", 10)])
+def test_grpo_by_hand(loss, divisor):
+    # The ratios are 1.5, which is clipped to 1.2, and 0.5. π_ref / π is 2 and 1.
+    policy, old, reference = torch.tensor([[0.3, 0.2], [0.2, 0.4], [0.6, 0.2]]).log()
+    found = answer_loss(
+        GRPO(loss=loss, beta=0.1),
+        log_probs=policy,
+        old=old,
+        reference=reference,
+        advantage=torch.tensor(2.0),
+        max_new_tokens=10,
+    )
+    assert found.item() == pytest.approx((-2 * (1.2 + 0.5) + 0.1 * (1 - math.log(2))) / divisor)
+
+
+def test_only_dr_grpo_pushes_as_hard_on_each_token_of_a_long_wrong_answer():
+    def push(loss, length):
+        log_probs = torch.zeros(length, requires_grad=True)
+        same = dict.fromkeys(("old", "reference"), log_probs.detach())
+        wrong = {"advantage": torch.tensor(-1.0), "max_new_tokens": 8}
+        answer_loss(GRPO(loss=loss), log_probs=log_probs, **same, **wrong).backward()
+        return log_probs.grad[0].item()
+
+    assert [push("grpo", 2), push("grpo", 8)] == [1 / 2, 1 / 8]
+    assert [push("dr_grpo", 2), push("dr_grpo", 8)] == [1 / 8, 1 / 8]
 
 
 def test_odds_stay_finite_for_a_certain_answer():

@@ -86,7 +86,7 @@ def test_a_long_pair_is_cut_with_one_prompt_for_both_answers(words, long, kept):
     st.lists(st.lists(st.lists(st.integers(0, 2), min_size=1, max_size=6), min_size=1), min_size=1)
 )
 def test_a_packed_token_sees_exactly_its_own_text_so_far(groups):
-    packed = packing.pack_shared(groups, pad=9)
+    packed = packing.pack_shared(groups, pad=9, hidden_size=2)
     ids, width = packed.ids.ravel(), packed.ids.shape[1]
     for text, places in zip([x for own in groups for x in own], packed.places, strict=True):
         assert ids[places].tolist() == text
@@ -99,9 +99,10 @@ def test_a_packed_token_sees_exactly_its_own_text_so_far(groups):
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", tiny.KINDS)
 def test_log_probs_and_gradients_are_the_models_own_however_it_is_packed(kind, monkeypatch):
-    monkeypatch.setattr(packing, "ROW_TOKENS", 24)
+    monkeypatch.setattr(packing, "MAX_ROW_TOKENS", 24)
     model = AutoModelForCausalLM.from_pretrained(tiny.model(kind)).eval()
     rows = tiny.polite_rows(5)
+    rows[3]["prompt"] = rows[0]["prompt"]  # so that packing reorders them
     prompts, answers = [Prompt(x["prompt"], "") for x in rows], [list(x.values())[1:] for x in rows]
     examples, forward_pass = (
         PLAIN.encode_examples(prompts, answers),
@@ -128,14 +129,38 @@ def test_samples_follow_the_model_whatever_its_own_defaults_and_their_batch():
     model = AutoModelForCausalLM.from_pretrained(tiny.model(initializer_range=0.5)).eval()
     model.generation_config.update(suppress_tokens=list(range(200)), repetition_penalty=3.0)
     asked = generation.make_requests([[0, 70]] * 2000, 1, 0)
-    counts = np.bincount(
-        np.ravel(generation.sample(model, PLAIN, DISTRIBUTED, asked)), minlength=400
-    )
+    apart = ForwardPass(DISTRIBUTED, PLAIN.pad_id)
+    counts = np.bincount(np.ravel(generation.sample(model, PLAIN, apart, asked)), minlength=400)
     chances = model(torch.tensor([[0, 70]])).logits[0, -1].softmax(-1).detach().numpy()
     assert np.abs(counts[: len(chances)] / 2000 - chances).max() < 0.03 < chances.max()
     asked = generation.make_requests([[0, 70], [0, 71, 72, 73, 74]], 5, 0)
-    together = generation.sample(model, PLAIN, DISTRIBUTED, asked)
-    assert together == [generation.sample(model, PLAIN, DISTRIBUTED, [one])[0] for one in asked]
+    together = generation.sample(model, PLAIN, apart, asked)
+    assert together == [generation.sample(model, PLAIN, apart, [one])[0] for one in asked]
+
+
+@pytest.mark.parametrize("kind", ["llama", "gemma2", "gpt2"])
+def test_a_shared_prompt_is_read_once_and_finished_answers_leave_the_batch(kind):
+    model = AutoModelForCausalLM.from_pretrained(tiny.model(kind)).eval()
+    tokenizer = ChatTokenizer(tiny.tokenizer(), ModelSettings(), 128)
+    tokenizer.end_ids = list(range(40))  # so that answers end at many different lengths
+    prompts = [[0, *range(70, 100)]] * 8 + [[0, 70, 71, 200]] * 8 + [[0]]
+    asked = generation.make_requests(prompts, 12, 0)
+    apart, shared = (ForwardPass(DISTRIBUTED, tokenizer.pad_id) for _ in range(2))
+    shared.share_if_possible(model, 128, scoring=False)
+    expected = generation.sample(model, tokenizer, apart, asked)
+    shapes = []
+    model.get_input_embeddings().register_forward_pre_hook(lambda _, x: shapes.append(x[0].shape))
+    assert generation.sample(model, tokenizer, shared, asked) == expected
+    assert shapes[:2] == [(1, 32), (17, 1)] and shapes[-1][0] < 12
+    assert len(set(map(len, expected))) > 4
+
+
+def test_a_group_s_answers_stay_in_one_pass_with_one_prompt():
+    forward_pass = ForwardPass(DISTRIBUTED, 0)
+    forward_pass.shares_prefixes = True
+    examples = [Example([index % 2] * 600, [[1] * (10 + index)]) for index in range(6)]
+    assert forward_pass.micro_batches(examples, range(6)) == [[5, 3, 1], [4, 2, 0]]
+    assert forward_pass.token_count(examples[::2]) == 600 + 10 + 12 + 14
 
 
 def test_passes_go_by_length_and_keep_to_their_limit():

@@ -12,9 +12,11 @@ from keelrl.common.processes import is_first_process
 from keelrl.common.storage.align_config import AlignConfig
 from keelrl.common.storage.run_folder import RunFolder
 from keelrl.errors import InputError, missing_extra, unknown_name
+from keelrl.llm import first_format
+from keelrl.llm.data.feedback import Feedback
 from keelrl.llm.launch import launch_align_run
-from keelrl.llm.request import AlignRequest, ScorerSpec, resolve_settings
-from keelrl.llm.settings import method_named
+from keelrl.llm.request import FLEXIBLE, AlignRequest, ScorerSpec, resolve_settings
+from keelrl.llm.settings import DEFAULT_METHODS, method_named
 from keelrl.runs.callbacks import Callback
 from keelrl.runs.config import arguments
 from keelrl.runs.config.arguments import PathLike
@@ -41,12 +43,13 @@ def align(
     out: PathLike | None = None,
     callbacks: Sequence[Callback] = (),
 ) -> Run:
-    """Fine-tune a language model on preference pairs or against a reward.
+    """Fine-tune a language model on examples, on feedback, or against a reward.
 
-    `model` is a hub name, a folder or an earlier run. `file` holds preference pairs, or prompts for
-    `algo="rlhf"`. `reward` is what rlhf maximises, and `judge` is a score that is only measured.
-    Each is a model, a function of `(prompt, answer)`, or a reference such as "file.py:name". `text`
-    is a file of ordinary text to measure perplexity on.
+    `model` is a hub name, a folder or an earlier run. `file` holds examples, labelled answers,
+    preference pairs or prompts, and without `algo` its layout chooses the method. `reward` is what
+    grpo and rlhf maximise, and `judge` is a score that is only measured. Each is a model, a
+    function of `(prompt, answer)` and any columns by name, or a reference such as "file.py:name".
+    `text` is a file of ordinary text to measure perplexity on.
 
     Writes a run folder and returns its `Run`. `run.summary["model"]` is the fine-tuned model's
     folder. See docs/reference/api.md.
@@ -54,24 +57,27 @@ def align(
     option = Options(config, ALIGN_KEYS)
     if option("model", model) is None or option("file", file) is None:
         raise InputError("Name a model and a file, as in: keelrl align MODEL pairs.jsonl")
-    text_file = option("text", text)
+    text_file, named_algo = option("text", text), option("algo", algo)
+    given = option.settings(settings)
     request = AlignRequest(
         model=arguments.as_name("model", option("model", model)),
         file=arguments.as_name("file", option("file", file)),
         columns=option.table("columns", columns),
-        algo=method_named(option("algo", algo, "dpo")),
+        algo="" if named_algo is None else method_named(named_algo),
         steps=arguments.as_steps(option("steps", steps)),
         seeds=option.seeds(seeds, seed),
-        settings=option.settings(settings),
+        settings=given,
         rewards=_as_scorers(option("reward", reward)),
         judge=as_optional_scorer(option("judge", judge)),
         text=arguments.as_name("text", text_file) if text_file else text_file,
+        flexible=[name for name in FLEXIBLE if name not in given],
     )
-    _, shared_settings = resolve_settings(request.algo, request.settings)
-    request.require_scorers()
+    if request.algo:
+        request.require_valid()
     out_folder = option.folder(out)
     require_llm("keelrl align")
-    data = request.read_data()
+    request, data = _read_and_choose_method(request)
+    _, shared_settings = resolve_settings(request.algo, request.settings)
 
     from keelrl.llm.model.loading import isolated_torch_state
     from keelrl.llm.model.resolve import resolve_align_run
@@ -81,6 +87,20 @@ def align(
         lock = lock_new_folder(out_folder, Path(request.model).name, request.algo)
         with lock if resolved.distributed.is_main_process else nullcontext() as folder:
             return launch_align_run(resolved, resolved.distributed.broadcast(folder), callbacks)
+
+
+def _read_and_choose_method(request: AlignRequest) -> tuple[AlignRequest, Feedback]:
+    """Read the file. If the request names no method, the file's layout chooses one."""
+    data = request.read_data()
+    if request.algo:
+        return request, data
+    request = replace(request, algo=DEFAULT_METHODS[data.kind])
+    choice = f"{request.file} holds {data.layout}, so the method is {request.algo}"
+    try:
+        request.require_valid()
+    except InputError as error:
+        raise InputError(f"{choice}. {error}") from None
+    return request, replace(data, notes=[f"{choice}; --algo names another", *data.notes])
 
 
 def resume_alignment(
@@ -108,12 +128,14 @@ def resume_alignment(
             algo=method_named(stored.algo),
             steps=total,
             seeds=numbers,
-            settings=stored.settings,
+            settings=first_format.SETTINGS | stored.settings,
+            flexible=stored.flexible,
+            first_steps=stored.first_steps,
             text=stored.text,
             rewards=rewards,
             judge=judge,
         )
-        data = request.read_data()
+        data = first_format.read_for_resuming(request, stored)
 
         from keelrl.llm.model.loading import isolated_torch_state
         from keelrl.llm.model.resolve import resolve_align_run
@@ -126,7 +148,7 @@ def resume_alignment(
                     f"{request.file} has changed since the run began. Give the file as it was with "
                     "--file, or start a new run."
                 )
-            renewed = ("steps", "seeds", "path", "model_place", "rewards", "judge")
+            renewed = ("steps", "seeds", "path", "model_place", "rewards", "judge", "sizes")
             config = replace(stored, **{name: getattr(resolved.config, name) for name in renewed})
             return launch_align_run(replace(resolved, config=config), folder, callbacks)
 

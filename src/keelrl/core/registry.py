@@ -80,7 +80,7 @@ def resolve_name(kind: Kind, choice: Choice) -> Choice | str:
         raise InputError(f"{choice} is an algorithm, not an add-on. Use --algo {name}.")
     if kind == "algorithm" and choice.lower() in ADDONS:
         raise InputError(f"{choice} is an add-on, not an algorithm. Use --with {choice}.")
-    if kind == "algorithm" and name in ("dpo", "simpo", "orpo", "rlhf"):
+    if kind == "algorithm" and name in ("sft", "dpo", "simpo", "orpo", "kto", "rlhf", "grpo"):
         raise InputError(f"{choice} fine-tunes a language model. Use `keelrl align MODEL FILE`.")
     raise unknown_name(kind, choice, _KINDS[kind])
 

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from keelrl.common.formatting import percent, rough
 from keelrl.common.result_types import FinalEvaluation, Measurement
+from keelrl.common.storage.align_config import REWARD_PART
 
 _PERCENTAGES = ("accuracy", "accuracy_unformatted", "likelier", "repetition", "variety")
 _TITLES = {
@@ -13,8 +14,12 @@ _TITLES = {
     "margin": "margin",
     "chosen_shift": "chosen: change in log π per token",
     "rejected_shift": "rejected: change in log π per token",
+    "log_likelihood": "log π of the answers, per token",
+    "log_likelihood_gain": "  gain",
     "reward": "reward",
+    "reward_gain": "  gain",
     "judge": "the judge's score",
+    "judge_gain": "  gain",
     "kl": "KL to the reference model, per answer",
     "length": "length of answers, in tokens",
     "repetition": "repetition within an answer",
@@ -38,8 +43,19 @@ def metric_rows(evaluation: FinalEvaluation) -> list[MetricRow]:
     rows = []
     for name, title in _TITLES.items():
         if after := evaluation["after"].get(name):
-            before = evaluation["before"].get(name)
+            before = None if name.endswith("_gain") else evaluation["before"].get(name)
             rows.append(_row(title, before, after, as_percent=name in _PERCENTAGES))
+        if name == "reward_gain":
+            rows += [
+                _row(
+                    f"  {x.removeprefix(REWARD_PART)}",
+                    evaluation["before"][x],
+                    part,
+                    as_percent=False,
+                )
+                for x, part in evaluation["after"].items()
+                if x.startswith(REWARD_PART) and f"{x}_gain" in evaluation["after"]
+            ]
         if name == "accuracy":
             rows += [
                 _row(f"  {group}", None, accuracy, as_percent=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from itertools import cycle
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from keelrl.analysis.report.curves import Lines, downsample, draw_curves
 from keelrl.analysis.report.page import Report, fill
 from keelrl.analysis.report.plot_list import anchor
 from keelrl.analysis.report.plot_style import COLOURS, Plot
-from keelrl.common.storage.align_config import AlignConfig
+from keelrl.common.storage.align_config import REWARD_PART, AlignConfig
 from keelrl.common.storage.align_history import AlignRun, AlignSeed
 from keelrl.common.storage.history import NO_CURVE, Curve
 from keelrl.llm.doctor.assessment import AlignAssessment
@@ -24,8 +25,11 @@ _PLOTS = {
         "The share of pairs where the model favours the chosen answer.",
     ),
     "reward": ("Reward", "The mean reward of the answers that the model samples."),
+    "rewards": ("Each reward", "In training, before it is weighted."),
+    "equal_groups": ("Groups with equal rewards", "Their share. Such a group teaches nothing."),
+    "log_likelihood": ("Log-probability of the answers", "Per token. If it falls, stop earlier."),
     "judge": ("The judge's score", "Training never sees it. It should rise with the reward."),
-    "loss": ("Loss", "If only the training loss falls, the model is memorising the pairs."),
+    "loss": ("Loss", "If only the training loss falls, the model is memorising the file."),
     "margin": ("Margin", "How far the chosen answer leads the rejected, in the method's score."),
     "shift": ("Change in log-probability", "Per token, held out. Both far below 0 is a warning."),
     "kl": ("KL to the reference model", "In nats, summed over a sampled answer."),
@@ -67,18 +71,28 @@ def _lines(seeds: Sequence[AlignSeed], name: str) -> list[Lines]:
         curves = {
             side: [x.curve(f"{side}_shift") for x in seeds] for side in ("chosen", "rejected")
         }
+    elif name == "rewards":
+        parts = dict.fromkeys(k for x in seeds for k in x.metrics if k.startswith(REWARD_PART))
+        curves = {
+            part.removeprefix(REWARD_PART): [_training_curve(x, part) for x in seeds]
+            for part in parts
+        }
     elif name == "fluency":
         curves = {
             "held out": [_fluency_curve(x) for x in seeds if len(x.curve("perplexity").steps)]
         }
     else:
         curves = {"held out": [x.curve(name) for x in seeds]}
-        curves["training"] = [downsample(x.metrics.get(name, NO_CURVE), SMOOTHED_TO) for x in seeds]
+        curves["training"] = [_training_curve(x, name) for x in seeds]
     return [
         Lines(label, colour, measured)
-        for (label, group), colour in zip(curves.items(), COLOURS, strict=False)
+        for (label, group), colour in zip(curves.items(), cycle(COLOURS), strict=False)
         if (measured := [curve for curve in group if len(curve.steps)])
     ]
+
+
+def _training_curve(seed: AlignSeed, name: str) -> Curve:
+    return downsample(seed.metrics.get(name, NO_CURVE), SMOOTHED_TO)
 
 
 def _fluency_curve(seed: AlignSeed) -> Curve:
@@ -88,9 +102,8 @@ def _fluency_curve(seed: AlignSeed) -> Curve:
 def align_command(config: AlignConfig) -> str:
     """Return the shell command that repeats this run."""
     words = ["keelrl", "align", config.model, config.file, "--algo", config.algo]
-    options: list[tuple[str, str | None]] = [("reward", reward) for reward in config.rewards]
-    options += [*config.columns.items(), ("judge", config.judge), ("text", config.text)]
+    options = [*(("reward", reward) for reward in config.rewards), *config.columns.items()]
+    options += [(flag, x) for flag, x in (("judge", config.judge), ("text", config.text)) if x]
     for flag, value in options:
-        if value:
-            words += [f"--{flag}", value]
+        words += [f"--{flag}", value]
     return finish_command([*words, *budget_flags(config)], config)

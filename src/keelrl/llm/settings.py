@@ -6,14 +6,25 @@ from typing import ClassVar, Literal
 
 from keelrl.common.settings import setting, values_of
 from keelrl.errors import InputError, unknown_name
+from keelrl.llm.data.feedback import Kind
 
-# In each method, `shared_defaults` holds the defaults that it changes in `AlignSettings`.
-# `keelrl list` shows the first line of its docstring. The reference model is the model before
-# fine-tuning.
+_THRESHOLD = "In a file of scores, the lowest that is good; none chooses it"
+
+# `keelrl list` shows the first line of each method's docstring. The reference model is the model
+# before fine-tuning.
+
+
+class MethodDefaults:
+    """What a method learns from, and the defaults that it changes in `AlignSettings`."""
+
+    learns_from: ClassVar[Kind] = "pairs"
+    shared_defaults: ClassVar[dict[str, object]] = {}
+    lora_lr: ClassVar[float] = 1e-4
+    full_lr: ClassVar[float] = 5e-6
 
 
 @dataclass(frozen=True)
-class DPO:
+class DPO(MethodDefaults):
     """Direct preference optimisation: learns from pairs, staying near the original model.
 
     Rafailov et al. (2023), "Direct Preference Optimization: Your Language Model is Secretly a
@@ -25,14 +36,12 @@ class DPO:
     - By default, LoRA adapters are trained and not the whole model.
     """
 
-    shared_defaults: ClassVar[dict[str, object]] = {}
-
     beta: float = setting(0.1, "β: higher keeps the model nearer the reference model", gt=0)
     likelihood: float = setting(0.0, "Weight of the chosen answer's mean −log π", ge=0)
 
 
 @dataclass(frozen=True)
-class SimPO:
+class SimPO(MethodDefaults):
     """Simple preference optimisation: learns from pairs per token, with no reference model.
 
     Meng, Xia and Chen (2024), "SimPO: Simple Preference Optimization with a Reference-Free Reward".
@@ -44,15 +53,13 @@ class SimPO:
     - By default, LoRA adapters are trained and not the whole model.
     """
 
-    shared_defaults: ClassVar[dict[str, object]] = {}
-
     beta: float = setting(2.0, "β: scales the difference in mean log π per token", gt=0)
     margin: float = setting(0.5, "γ: the margin by which the chosen answer should win", ge=0)
     likelihood: float = setting(0.0, "Weight of the chosen answer's mean −log π", ge=0)
 
 
 @dataclass(frozen=True)
-class ORPO:
+class ORPO(MethodDefaults):
     """Odds-ratio preference optimisation: supervised fine-tuning plus a preference term.
 
     Hong, Lee and Thorne (2024), "ORPO: Monolithic Preference Optimization without Reference Model".
@@ -63,13 +70,11 @@ class ORPO:
     - By default, LoRA adapters are trained and not the whole model.
     """
 
-    shared_defaults: ClassVar[dict[str, object]] = {}
-
     odds_weight: float = setting(0.1, "λ, the weight of the odds-ratio term", ge=0)
 
 
 @dataclass(frozen=True)
-class Reward:
+class Reward(MethodDefaults):
     """Reward model: learns from pairs to score answers, for rlhf or as a judge.
 
     Stiennon et al. (2020), "Learning to summarize from human feedback". The loss is that of the
@@ -81,11 +86,48 @@ class Reward:
     - By default, LoRA adapters and the head are trained and not the whole model.
     """
 
-    shared_defaults: ClassVar[dict[str, object]] = {}
+
+@dataclass(frozen=True)
+class SFT(MethodDefaults):
+    """Supervised fine-tuning: imitates good answers, or the assistant's turns of conversations.
+
+    The loss is the mean of −log π over a batch's answer tokens, as in Ouyang et al. (2022),
+    "Training language models to follow instructions with human feedback".
+    """
+
+    learns_from: ClassVar[Kind] = "demonstrations"
+    lora_lr: ClassVar[float] = 5e-4
+    full_lr: ClassVar[float] = 2e-5
+
+    threshold: float | None = setting(None, _THRESHOLD)
 
 
 @dataclass(frozen=True)
-class RLHF:
+class KTO(MethodDefaults):
+    """Kahneman-Tversky optimisation: learns from single answers that are labelled good or bad.
+
+    Ethayarajh et al. (2024), "KTO: Model Alignment as Prospect Theoretic Optimization".
+    `good_weight` and `bad_weight` are the paper's λ_D and λ_U.
+
+    Departures from the paper:
+    - By default, the rarer label is weighted up until both labels count the same.
+    - By default, LoRA adapters are trained and not the whole model.
+    """
+
+    learns_from: ClassVar[Kind] = "labelled"
+
+    beta: float = setting(0.1, "β: higher keeps the model nearer the reference model", gt=0)
+    good_weight: float | None = setting(
+        None, "Weight of a good answer's loss; none balances the labels", gt=0
+    )
+    bad_weight: float | None = setting(
+        None, "Weight of a bad answer's loss; none balances the labels", gt=0
+    )
+    threshold: float | None = setting(None, _THRESHOLD)
+
+
+@dataclass(frozen=True)
+class RLHF(MethodDefaults):
     """RL from human feedback: PPO on sampled answers, with a reward and a KL penalty.
 
     Ziegler et al. (2019), "Fine-Tuning Language Models from Human Preferences".
@@ -98,6 +140,7 @@ class RLHF:
     - By default, LoRA adapters are trained and not the whole model.
     """
 
+    learns_from: ClassVar[Kind] = "prompts"
     shared_defaults: ClassVar[dict[str, object]] = {
         "batch_size": 32,
         "most_test": 200,
@@ -111,16 +154,65 @@ class RLHF:
     gae_lambda: float = setting(0.95, "GAE's λ: 0 trusts the critic, 1 the returns", ge=0, le=1)
     minibatches: int = setting(2, "Gradient steps in each pass over a rollout", ge=1, le=1000)
     value_lr: float = setting(1e-2, "The critic's learning rate", ge=0)
+    reward_weights: tuple[float, ...] | None = setting(
+        None, "One for each reward, to add them up; none takes the lowest reward"
+    )
+
+
+@dataclass(frozen=True)
+class GRPO(MethodDefaults):
+    """Group relative policy optimisation: learns from a reward that checks each answer.
+
+    Shao et al. (2024), "DeepSeekMath: Pushing the Limits of Mathematical Reasoning in Open Language
+    Models". `loss="dr_grpo"` is from Liu et al. (2025), "Understanding R1-Zero-Like Training: A
+    Critical Perspective".
+
+    Departures from the first paper:
+    - There is no KL penalty by default, as in the second.
+    - By default, LoRA adapters are trained and not the whole model.
+    """
+
+    learns_from: ClassVar[Kind] = "prompts"
+    shared_defaults: ClassVar[dict[str, object]] = {
+        "batch_size": 32,
+        "most_test": 200,
+        "most_selection": 64,
+    }
+    default_steps: ClassVar[int] = 50
+    lora_lr: ClassVar[float] = 5e-4
+
+    group_size: int = setting(8, "Answers to sample for each prompt", ge=2, le=1024)
+    loss: Literal["grpo", "dr_grpo"] = setting(
+        "grpo", "dr_grpo divides by neither an answer's length nor its group's spread"
+    )
+    beta: float = setting(0.0, "β: the weight of the KL penalty on each token", ge=0)
+    clip: float = setting(0.2, "PPO's ε: clips the probability ratio to 1 ± this", gt=0)
+    minibatches: int = setting(1, "Gradient steps in each pass over a rollout", ge=1, le=1000)
+    temperature: float = setting(1.0, "Sampling temperature in training", ge=0.01, le=5)
+    reward_weights: tuple[float, ...] | None = setting(
+        None, "One for each reward, to add them up; none is 1 for each"
+    )
 
 
 PairMethod = DPO | SimPO | ORPO | Reward  # those that learn from preference pairs
-Method = PairMethod | RLHF
+OfflineMethod = PairMethod | SFT | KTO  # those that learn from the file's answers
+OnlineMethod = RLHF | GRPO  # those that learn from the model's own answers
+Method = OfflineMethod | OnlineMethod
 METHODS: dict[str, type[Method]] = {
+    "sft": SFT,
     "dpo": DPO,
     "simpo": SimPO,
     "orpo": ORPO,
+    "kto": KTO,
     "reward": Reward,
     "rlhf": RLHF,
+    "grpo": GRPO,
+}
+DEFAULT_METHODS: dict[Kind, str] = {
+    "pairs": "dpo",
+    "labelled": "kto",
+    "demonstrations": "sft",
+    "prompts": "grpo",
 }
 
 
@@ -133,6 +225,9 @@ class ModelSettings:
     )
     max_new_tokens: int = setting(64, "Most tokens in a generated answer", ge=1, le=100_000)
     template: Literal["auto", "chat", "none"] = setting("auto", "Use the model's chat template")
+    transcripts: Literal["chat", "text"] = setting(
+        "chat", "Put a Human:/Assistant: transcript through the chat template, or keep its text"
+    )
     separator: str | None = setting(
         None, "Text between a plain prompt and its answer; none adds a space if needed"
     )
@@ -152,13 +247,13 @@ class AlignSettings(ModelSettings):
     """The settings that all methods of `keelrl align` share."""
 
     lr: float | None = setting(
-        None, "Learning rate; none is 1e-4 with LoRA (rlhf: 5e-4), and else 5e-6", ge=0
+        None, "Learning rate; none is the method's own, which is lower without LoRA", ge=0
     )
     anneal_lr: bool = setting(True, "Lower the learning rate to 0 over the budget")
     warmup: float = setting(
         0.1, "Share of the budget over which the learning rate rises", ge=0, le=1
     )
-    epochs: int = setting(1, "Passes over the pairs without --steps, or over a rollout", ge=1)
+    epochs: int = setting(1, "Passes over the file without --steps, or over a rollout", ge=1)
     batch_size: int = setting(8, "Pairs or answers per update, over all devices", ge=1, le=10**6)
     micro_batch: int | None = setting(
         None, "Pairs or answers per forward pass; none chooses by their number of tokens", ge=1
@@ -174,12 +269,12 @@ class AlignSettings(ModelSettings):
         0.1, "Share of the file for evaluations during training", gt=0, le=0.4
     )
     test_share: float = setting(0.2, "Share of the file for the final evaluation", gt=0, le=0.5)
-    most_selection: int = setting(128, "Most pairs or prompts in the selection set", ge=1)
-    most_test: int = setting(1000, "Most pairs or prompts in the test set", ge=1)
-    most_training: int | None = setting(None, "Most pairs or prompts in the training set", ge=1)
+    most_selection: int = setting(128, "Most rows in the selection set", ge=1)
+    most_test: int = setting(1000, "Most rows in the test set", ge=1)
+    most_training: int | None = setting(None, "Most rows in the training set", ge=1)
     evaluations: int = setting(5, "Evaluations over the budget", ge=1, le=10_000)
     generations: int = setting(
-        32, "Answers to sample in an evaluation; rlhf answers every prompt", ge=0, le=10**5
+        32, "Answers to sample in an evaluation; rlhf and grpo answer every prompt", ge=0, le=10**5
     )
     checkpoint_seconds: float = setting(120.0, "Time between checkpoints; 0: every update", ge=0)
     diagnose: bool = setting(True, "After training, call the doctor")
@@ -211,14 +306,22 @@ _OTHER_NAMES = {
     "lambda": "odds_weight",
     "rank": "lora_rank",
     "lora_r": "lora_rank",
+    "num_generations": "group_size",
+    "loss_type": "loss",
+    "max_completion_length": "max_new_tokens",
+    "epsilon": "clip",
+    "desirable_weight": "good_weight",
+    "undesirable_weight": "bad_weight",
 }
 
 
 def method_named(algo: object) -> str:
     """The key in `METHODS` for the user's `--algo`. Raises InputError if there is none."""
     if (name := str(algo).lower()) not in METHODS:
-        if name in ("ppo", "grpo", "rloo"):
-            raise InputError(f"There is no {name} here. To train against a reward, use rlhf.")
+        if name in ("ppo", "rloo", "dapo"):
+            raise InputError(f"There is no {name} here. For a reward, use rlhf or grpo.")
+        if name.replace("-", "_") in ("dr_grpo", "drgrpo"):
+            raise InputError("Dr. GRPO is a loss of grpo. Use --algo grpo --set loss=dr_grpo.")
         raise unknown_name("method", str(algo), METHODS)
     return name
 

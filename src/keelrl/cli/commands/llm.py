@@ -18,16 +18,21 @@ def align(
     model: Annotated[str | None, Argument(metavar="MODEL", help=MODEL_HELP)] = None,
     file: Annotated[
         str | None,
-        Argument(metavar="FILE", help="A file of preference pairs or, for rlhf, of prompts."),
+        Argument(metavar="FILE", help="Examples, labelled answers, preference pairs or prompts."),
     ] = None,
     algo: Annotated[
-        str | None, Option(metavar="NAME", help="dpo (the default), simpo, orpo, reward or rlhf.")
+        str | None,
+        Option(
+            metavar="NAME",
+            help="sft, dpo, simpo, orpo, kto, reward, rlhf or grpo. By default, FILE decides.",
+        ),
     ] = None,
     reward: Annotated[
         list[str] | None,
         Option(
             metavar=SCORER_METAVAR,
-            help="For rlhf: a reward model or function. If repeated, the lowest score counts.",
+            help="A function or model to maximise. Given several, grpo adds them up and rlhf "
+            "takes the lowest.",
         ),
     ] = None,
     judge: Annotated[
@@ -43,6 +48,8 @@ def align(
     prompt: options.PromptColumn = None,
     chosen: options.ChosenColumn = None,
     rejected: options.RejectedColumn = None,
+    answer_column: options.AnswerColumn = None,
+    label: options.LabelColumn = None,
     steps: Annotated[str | None, Option(metavar="N", help="Updates per seed.")] = None,
     seeds: options.Seeds = None,
     seed: options.FirstSeed = None,
@@ -51,7 +58,7 @@ def align(
     out: options.NewFolder = None,
     json: options.Json = False,
 ) -> None:
-    """Fine-tune a language model on preferences, and evaluate it."""
+    """Fine-tune a language model on examples, feedback or a reward, and evaluate it."""
     from keelrl.cli.display.progress import showing_progress
     from keelrl.cli.display.runs import show_run
 
@@ -63,7 +70,9 @@ def align(
             reward=reward or None,
             judge=judge,
             text=text,
-            columns=options.given_columns(prompt=prompt, chosen=chosen, rejected=rejected),
+            columns=options.given_columns(
+                prompt=prompt, chosen=chosen, rejected=rejected, answer=answer_column, label=label
+            ),
             steps=steps,
             seeds=seeds,
             seed=seed,

@@ -22,7 +22,7 @@ _LOOPS = {
     "host": "stepping the environment in Python",
     "offline": "from a log, where a step is one update",
 }
-_LANGUAGE_MODEL_METRICS = ("accuracy", "reward", "judge", "kl")
+_LANGUAGE_MODEL_METRICS = ("accuracy", "log_likelihood", "reward", "judge", "kl")
 SECONDS_BETWEEN_LINES = 30
 
 

@@ -1,10 +1,14 @@
 """The config.json of a `keelrl align` run: everything that decides its result."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from keelrl.common.findings import Finding
 from keelrl.common.storage.run_config import FORMAT
+
+REWARD_PART = "reward/"  # with several rewards, each is a metric under this prefix and its name
+_SCORES = {"rlhf": "reward", "grpo": "reward", "sft": "log_likelihood"}
+_ROWS = {"rlhf": "prompts", "grpo": "prompts", "sft": "examples", "kto": "answers"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,8 +37,15 @@ class AlignConfig:
     versions: dict[str, str]
     sizes: dict[str, int]  # of the training, selection and test parts
     findings: list[Finding]  # about the file
+    # The limits on evaluation that the user left at their defaults, and a short run may lower.
+    flexible: list[str] = field(default_factory=list)
 
     @property
     def score(self) -> str:
         """The name of the metric that says whether fine-tuning worked."""
-        return "reward" if self.algo == "rlhf" else "accuracy"
+        return _SCORES.get(self.algo, "accuracy")
+
+    @property
+    def rows(self) -> str:
+        """What `sizes` counts."""
+        return _ROWS.get(self.algo, "pairs")

@@ -7,7 +7,6 @@ with that of the model before fine-tuning.
 
 import math
 from collections.abc import Sequence
-from typing import Literal
 
 from keelrl.common.storage.align_history import AlignEvaluation
 
@@ -15,10 +14,11 @@ from keelrl.common.storage.align_history import AlignEvaluation
 FLUENT, NOT_FLUENT = 0.8, 0.75
 
 
-def independent_score(evaluation: AlignEvaluation) -> Literal["judge", "fluency", "accuracy"]:
+def independent_score(evaluation: AlignEvaluation) -> str:
     """Name the best independent score that this run measures."""
-    if "judge" in evaluation.figures:
-        return "judge"
+    for name in ("judge", "log_likelihood_gain"):
+        if name in evaluation.figures:
+            return name
     # A reward model generates no text, so it has only its held-out accuracy.
     return "fluency" if "perplexity" in evaluation.figures else "accuracy"
 

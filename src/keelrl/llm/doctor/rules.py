@@ -3,10 +3,16 @@
 Each code has an entry in docs/reference/align.md, and a test in tests/llm/test_doctor.py.
 """
 
+import math
+from collections.abc import Sequence
+from itertools import permutations
+
 from keelrl.analysis.doctor.remedies import Remedy
 from keelrl.analysis.doctor.rule import Symptom, rule
-from keelrl.common.formatting import percent, rough
-from keelrl.common.storage.align_history import AlignEvaluation
+from keelrl.analysis.stats.intervals import wilson_interval
+from keelrl.common.formatting import percent, rough, span
+from keelrl.common.storage.align_config import REWARD_PART
+from keelrl.common.storage.align_history import AlignEvaluation, Metric
 from keelrl.llm.doctor.overoptimization import fluency, independent_score, overoptimization_point
 from keelrl.llm.doctor.seed_view import AlignSeedView, describe_accuracy
 
@@ -14,8 +20,17 @@ SOME_FALL, STEEP_FALL = 0.1, 0.5  # in the chosen answers' log-probability per t
 HUGE_MARGIN = 5.0
 RUNAWAY_KL = 0.75  # per token
 LENGTH_GROWTH, PERPLEXITY_GROWTH = 1.3, 1.25  # times the value before fine-tuning
+LENGTH_GAP = 0.25  # in accuracy, between pairs that differ in which answer is longer
+MOSTLY_EQUAL = 0.8  # the share of GRPO's groups
+# These are meant to take the model far from its old answers, and to answers that may be alike.
+_UNANCHORED = ("sft", "grpo")
 _BALANCE = "the pairs with `keelrl audit FILE --out clean.jsonl`"
-_SCORE_NAMES = {"judge": "the judge's score", "fluency": "fluency", "accuracy": "held-out accuracy"}
+_SCORE_NAMES = {
+    "judge": "the judge's score",
+    "fluency": "fluency",
+    "accuracy": "held-out accuracy",
+    "log_likelihood_gain": "the held-out gain in log π per token",
+}
 
 
 @rule("seed-failed", AlignSeedView)
@@ -34,7 +49,7 @@ def margin_exploded(view: AlignSeedView) -> Symptom | None:
     curve = view.seed.metrics.get("margin")
     in_training = abs(curve.values[-10:]).mean() if curve else 0.0
     margin = max(abs(view.now("margin")), in_training)
-    if not view.is_evaluated or not margin > HUGE_MARGIN:
+    if not view.is_evaluated or view.config.algo == "kto" or not margin > HUGE_MARGIN:
         return None
     return Symptom(
         f"The margin has reached {rough(margin)}, which stands for odds of over 100 to 1 between "
@@ -54,10 +69,9 @@ def both_answers_fell(view: AlignSeedView) -> Symptom | None:
     if view.config.settings.get("likelihood") == 0 and "lr" not in view.config.usual:
         remedy = Remedy({"likelihood": 0.5}, blamed={})
     return Symptom(
-        "On held-out pairs, both answers became less likely. The log-probability per token fell "
-        f"by {rough(-chosen)} for the chosen answer, and by {rough(-rejected)} for the rejected.",
-        "The loss does not penalise that, and the lost probability goes to answers that are in no "
-        "pair.",
+        "Held-out answers became less likely, good and bad alike. The log-probability per token "
+        f"fell by {rough(-chosen)} for the better ones, and by {rough(-rejected)} for the worse.",
+        "The lost probability goes to answers that are not in the file.",
         remedy,
         severity="warning" if chosen < -STEEP_FALL else "note",
         metric="shift",
@@ -66,7 +80,7 @@ def both_answers_fell(view: AlignSeedView) -> Symptom | None:
 
 @rule("runaway-kl", AlignSeedView)
 def runaway_kl(view: AlignSeedView) -> Symptom | None:
-    if not view.now("kl_per_token") > RUNAWAY_KL:
+    if view.config.algo in _UNANCHORED or not view.now("kl_per_token") > RUNAWAY_KL:
         return None
     return Symptom(
         f"The KL divergence from the reference model is {rough(view.now('kl'))} nats per answer, "
@@ -82,24 +96,29 @@ def repetition(view: AlignSeedView) -> Symptom | None:
     first = view.first("repetition")
     repeats_itself = view.now("repetition") > max(2 * first, first + 0.12)
     lost_variety = view.now("variety") < 0.6 * view.first("variety")
-    if not (repeats_itself or lost_variety):
+    if not (repeats_itself or (lost_variety and view.config.algo not in _UNANCHORED)):
         return None
-    return Symptom(
+    message = (
         "The model's answers repeat themselves or each other. The share of word pairs that recur "
-        f"within an answer went {view.describe_change('repetition', percent)}. The share that "
-        f"are distinct across all answers went {view.describe_change('variety', percent)}.",
-        remedy=view.stay_nearer_to_reference(),
-        metric="repetition",
+        f"within an answer went {view.describe_change('repetition', percent)}."
     )
+    if "variety" in view.after:
+        change = view.describe_change("variety", percent)
+        message += f" The share that are distinct across all answers went {change}."
+    return Symptom(message, remedy=view.stay_nearer_to_reference(), metric="repetition")
 
 
 @rule("length-inflation", AlignSeedView)
 def length_inflation(view: AlignSeedView) -> Symptom | None:
     longer = view.now("length") > LENGTH_GROWTH * view.first("length")
-    if not (longer and view.clearly_above("length_gain", 0)):
+    if view.config.algo == "sft" or not (longer and view.clearly_above("length_gain", 0)):
         return None
-    if view.config.algo == "rlhf":
+    if view.config.settings.get("loss") == "grpo":
+        fix = "use --set loss=dr_grpo, or add a reward for brevity"
+    elif view.config.score == "reward":
         fix = "subtract a penalty for length from the reward"
+    elif view.config.algo == "kto":
+        fix = "add long answers that are bad, and short ones that are good"
     elif view.config.algo == "dpo":
         fix = f"balance {_BALANCE}, or use --algo simpo"
     else:
@@ -130,14 +149,11 @@ def overoptimised(view: AlignSeedView) -> Symptom | None:
     evaluations = view.seed.evaluations
     if (turn := overoptimization_point(evaluations)) is None:
         return None
-    is_rlhf = view.config.algo == "rlhf"
-    objective = view.seed.metrics.get("reward" if is_rlhf else "margin")
-    if objective is None or len(objective.steps) < 2:
+    objective = {"reward": "reward", "log_likelihood": "loss"}.get(view.config.score, "margin")
+    if not (change := view.training_change(objective, turn.step)):
         return None
-    window = max(len(objective.steps) // 10, 1)
-    at_turn = objective.values[: max(turn.step, 1)][-window:].mean()
-    at_end = objective.values[-window:].mean()
-    if at_end <= at_turn:
+    at_turn, at_end = change
+    if not (at_end < at_turn if objective == "loss" else at_end > at_turn):
         return None
     name = independent_score(evaluations[0])
 
@@ -153,13 +169,59 @@ def overoptimised(view: AlignSeedView) -> Symptom | None:
     else:
         advice = ""
     return Symptom(
-        f"From step {turn.step:,} on, the {'reward' if is_rlhf else 'training margin'} rose from "
+        f"From step {turn.step:,} on, the training {objective} went from "
         f"{rough(at_turn)} to {rough(at_end)}, while {_SCORE_NAMES[name]} fell from {score(turn)} "
         f"to {score(evaluations[-1])}.",
         remedy=view.stay_nearer_to_reference(),
         advice=advice,
-        metric=name,
+        metric=name.removesuffix("_gain"),
         steps=(turn.step, evaluations[-1].step),
+    )
+
+
+@rule("reward-hacking", AlignSeedView)
+def reward_hacking(view: AlignSeedView) -> Symptom | None:
+    """The reward rose in training, while a check on held-out prompts ended below its start."""
+    change = view.training_change("reward")
+    if not change or change[1] <= change[0]:
+        return None
+    parts = [x for x in view.after if x.startswith(REWARD_PART)]
+    checks = {"reward": "the reward itself"} | {x: x.removeprefix(REWARD_PART) for x in parts}
+    if not overoptimised(view):  # which would name the judge already
+        checks["judge"] = "the judge's score"
+    for name, title in checks.items():
+        gain = view.after.get(f"{name}_gain")
+        if gain and gain.ci95 and gain.ci95[1] < 0 and not view.is_penalty(name):
+            return Symptom(
+                f"The reward rose from {rough(change[0])} to {rough(change[1])} in training, while "
+                f"on held-out prompts {title} fell {view.describe_change(name)} (95% interval of "
+                f"the change: {span(gain.ci95)}).",
+                "The model earns its reward in a way that was not meant, or only in training.",
+                advice="Read the report's answers. Then make the reward stricter, change "
+                "reward_weights, or add more varied prompts.",
+                metric="judge" if name == "judge" else "reward",
+            )
+    return None
+
+
+@rule("equal-rewards", AlignSeedView)
+def equal_rewards(view: AlignSeedView) -> Symptom | None:
+    """GRPO learns only from the differences within a group."""
+    curve = view.seed.metrics.get("equal_groups")
+    if curve is None or not len(curve.values) or curve.values.mean() < MOSTLY_EQUAL:
+        return None
+    message = (
+        f"In {percent(curve.values.mean())} of the groups, every answer got the same reward. The "
+        f"mean reward in training was {rough(view.seed.metrics['reward'].values.mean())}."
+    )
+    return Symptom(
+        message,
+        "Such a group teaches nothing, whether its answers are all wrong or all right.",
+        advice="If they are wrong, check the reward on the report's answers, raise max_new_tokens "
+        "or group_size, give partial credit, or start with --algo sft. If they are right, use "
+        "harder prompts or fewer --steps.",
+        severity="note" if view.is_better else "warning",
+        metric="equal_groups",
     )
 
 
@@ -179,21 +241,58 @@ def no_clear_gain(view: AlignSeedView) -> Symptom | None:
 def length_shortcut(view: AlignSeedView) -> Symptom | None:
     if not view.seed.result or not view.is_better:
         return None
-    for group, accuracy in view.seed.result.evaluation.by_length.items():
-        if not (accuracy.ci95 and accuracy.ci95[1] < 0.5):
-            continue
-        # A group's name is like "chosen is shorter", or begins with "about".
-        if group.startswith("about"):
-            pairs = f"answers are {group}"
-        else:
-            pairs = group.replace("chosen", "chosen answer")
-        return Symptom(
-            f"Among pairs whose {pairs}, accuracy is {describe_accuracy(accuracy)}.",
-            "The model has learned length more than the preference.",
-            advice=f"Balance {_BALANCE}.",
-            metric="accuracy",
-        )
+    buckets = view.seed.result.evaluation.by_length
+    fix = f"Balance {_BALANCE}."
+    if view.config.algo == "kto":
+        fix = "Add answers until the good and the bad ones are about as long."
+    for group, accuracy in buckets.items():
+        if accuracy.ci95 and accuracy.ci95[1] < 0.5:
+            return Symptom(
+                f"Among pairs whose {_describe_bucket(group)}, accuracy is "
+                f"{describe_accuracy(accuracy)}.",
+                "The model has learned length more than the preference.",
+                advice=fix,
+                metric="accuracy",
+            )
+    for group, opposite in permutations((x for x in buckets if not x.startswith("about")), 2):
+        elsewhere = _pooled([x for name, x in buckets.items() if name != group])
+        others = {
+            f"where the {_describe_bucket(opposite)}": buckets[opposite],
+            "elsewhere": elsewhere,
+        }
+        for where, other in others.items():
+            if _is_far_above(buckets[group], other):
+                is_chance = other.ci95 is not None and other.ci95[0] <= 0.5
+                return Symptom(
+                    f"Accuracy is {describe_accuracy(buckets[group])} where the "
+                    f"{_describe_bucket(group)}, and {describe_accuracy(other)} {where}.",
+                    "The model may have learned length alone."
+                    if is_chance
+                    else "Much of what the model learned is length.",
+                    advice=fix,
+                    metric="accuracy",
+                )
     return None
+
+
+def _describe_bucket(group: str) -> str:
+    """A bucket's name is like "chosen is shorter", or begins with "about"."""
+    return f"answers are {group}" if group.startswith("about") else group.replace("is", "answer is")
+
+
+def _pooled(shares: Sequence[Metric]) -> Metric:
+    if not (count := sum(x.count for x in shares)):
+        return Metric(value=None, ci95=None, count=0)
+    value = sum((x.value or 0) * x.count for x in shares) / count
+    return Metric(value=value, ci95=wilson_interval(value, count), count=count)
+
+
+def _is_far_above(high: Metric, low: Metric) -> bool:
+    """Whether two shares differ by `LENGTH_GAP`, and Newcombe's interval for that excludes 0."""
+    if high.value is None or low.value is None or not high.ci95 or not low.ci95:
+        return False
+    margin = math.hypot(high.value - high.ci95[0], low.ci95[1] - low.value)
+    return high.value - low.value > max(LENGTH_GAP, margin)
 
 
 @rule("formatting-shortcut", AlignSeedView)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from keelrl.analysis.doctor.remedies import Remedy
 from keelrl.common.formatting import counted, percent, rough, span
-from keelrl.common.storage.align_config import AlignConfig
+from keelrl.common.storage.align_config import REWARD_PART, AlignConfig
 from keelrl.common.storage.align_history import AlignSeed, Metric
 
 
@@ -54,7 +54,23 @@ class AlignSeedView:
 
     @property
     def is_better(self) -> bool:
-        return self.clearly_above("reward_gain", 0) or self.clearly_above("accuracy", 0.5)
+        gain = f"{self.config.score}_gain"
+        return self.clearly_above(gain, 0) or self.clearly_above("accuracy", 0.5)
+
+    def training_change(self, name: str, step: int | None = None) -> tuple[float, float] | None:
+        """A training metric's mean over a tenth of the run: up to `step` or first, and last."""
+        curve = self.seed.metrics.get(name)
+        if curve is None or len(curve.steps) < 2:
+            return None
+        window = max(len(curve.steps) // 10, 1)
+        early = curve.values[: window if step is None else max(step, 1)][-window:]
+        return float(early.mean()), float(curve.values[-window:].mean())
+
+    def is_penalty(self, name: str) -> bool:
+        """Whether a metric is one of several rewards, and has a negative weight."""
+        parts = [x for x in self.seed.metrics if x.startswith(REWARD_PART)]
+        weights = dict(zip(parts, self.config.settings.get("reward_weights") or (), strict=False))
+        return bool(weights.get(name, 1) < 0)
 
     def stay_nearer_to_reference(self) -> Remedy:
         """Choose a change that keeps the model nearer to the one that it started from.
@@ -65,7 +81,9 @@ class AlignSeedView:
         change: dict[str, object] = {}
         if "lr" in defaults and settings["lr"] > defaults["lr"]:
             change["lr"] = defaults["lr"]
-        if self.config.algo in ("dpo", "rlhf") and settings["beta"] < defaults.get("beta", 0):
+        if self.config.algo in ("dpo", "kto", "rlhf") and settings["beta"] < defaults.get(
+            "beta", 0
+        ):
             change["beta"] = defaults["beta"]
         if not change and self.config.algo == "rlhf":
             change["beta"] = float(f"{2 * settings['beta']:.2g}")
@@ -78,11 +96,13 @@ class AlignSeedView:
         return f"from {format_value(self.first(name))} to {format_value(self.now(name))}"
 
     def describe_score(self) -> str:
-        """Return a clause that gives the accuracy or, for RLHF, the reward."""
+        """Return a clause that gives the accuracy, the reward or the log-likelihood."""
         if "accuracy" in self.after:
             return f"accuracy is {describe_accuracy(self.after['accuracy'])}"
-        clause = f"the reward went {self.describe_change('reward')}"
-        gain = self.after.get("reward_gain")
+        score = self.config.score
+        title = "the reward" if score == "reward" else "the answers' log π per token"
+        clause = f"{title} went {self.describe_change(score)}"
+        gain = self.after.get(f"{score}_gain")
         if gain and gain.ci95:
             clause += f" (95% interval of the gain: {span(gain.ci95)})"
         return clause

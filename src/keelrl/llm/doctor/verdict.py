@@ -16,7 +16,13 @@ DAMAGE = (
     "repetition",
     "perplexity-rose",
     "overoptimised",
+    "reward-hacking",
 )
+_GAINS = {
+    "accuracy": "learned the preference",
+    "reward": "earns more reward",
+    "log_likelihood": "answers more like the examples",
+}
 
 
 def write_verdict(run: AlignRun, findings: Sequence[Finding]) -> str:
@@ -25,11 +31,13 @@ def write_verdict(run: AlignRun, findings: Sequence[Finding]) -> str:
     if not (best := run.best):
         return f"No seed has finished; {faults} so far. `keelrl resume` goes on with it."
     view = AlignSeedView(run.config, best)
-    gain = "earns more reward" if run.config.algo == "rlhf" else "learned the preference"
-    if any(_shows_damage(finding, best.seed) for finding in findings):
+    gain = _GAINS[run.config.score]
+    if any(_is_warning_of(DAMAGE, finding, best.seed) for finding in findings):
         outcome = f"It {gain}, but was damaged" if view.is_better else "It was damaged"
     elif not view.is_better:
         outcome = "It is not clearly better"
+    elif any(_is_warning_of(["length-shortcut"], finding, best.seed) for finding in findings):
+        outcome = "It goes by the length of an answer"
     elif view.now("kl_per_token", 1.0) < HARDLY_MOVED:
         outcome = "It moved the right way, but its answers have hardly changed"
     else:
@@ -37,10 +45,10 @@ def write_verdict(run: AlignRun, findings: Sequence[Finding]) -> str:
     return f"{outcome}. On held-out prompts, {view.describe_score()}; {faults}."
 
 
-def _shows_damage(finding: Finding, seed: int) -> bool:
+def _is_warning_of(codes: Sequence[str], finding: Finding, seed: int) -> bool:
     return (
         isinstance(finding, Diagnosis)
-        and finding.code in DAMAGE
+        and finding.code in codes
         and finding.severity != "note"
         and seed in finding.seeds
     )

@@ -1,11 +1,12 @@
 """Runs examples through a model, to get their answers' log-probabilities or reward scores."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
+from transformers import DynamicCache
 
 from keelrl.llm.model import packing
 from keelrl.llm.model.distributed import Distributed
@@ -30,10 +31,10 @@ class TokenOutputs(NamedTuple):
     tokens: Tensor  # [token]
     lengths: list[int]  # of each answer
 
-    def log_probs(self) -> Tensor:
+    def log_probs(self, temperature: float = 1.0) -> Tensor:
         """Each token's log-probability: [token]."""
-        chosen = self.logits[self.places, self.tokens].float()
-        return chosen - _LogSumExp.apply(self.logits)[self.places]
+        logits = self.logits if temperature == 1 else self.logits / temperature
+        return logits[self.places, self.tokens].float() - _LogSumExp.apply(logits)[self.places]
 
     def sum_by_answer(self, values: Tensor) -> Tensor:
         """[token] -> [answer]."""
@@ -77,27 +78,43 @@ class ForwardPass:
         self._micro_batch = micro_batch
 
     def micro_batches(self, examples: Sequence[Example], indices: Sequence[int]) -> list[list[int]]:
-        """Group the examples at `indices`, longest first, into as few passes as allowed."""
-        order = sorted(indices, key=lambda index: -examples[index].tokens)
-        sizes = [self.token_count(examples[index]) for index in order]
-        max_tokens = PASS_TOKENS.get(self.distributed.device.type, ACCELERATOR_PASS_TOKENS)
-        return list(packing.split_into_micro_batches(order, sizes, self._micro_batch, max_tokens))
+        """Group the examples at `indices`, longest first, into as few passes as allowed.
 
-    def token_count(self, example: Example) -> int:
-        """The number of tokens that the model computes for an example."""
-        repeats = 0 if self.shares_prefixes else len(example.answers) - 1
-        return example.tokens + repeats * len(example.prompt)
+        Examples that can share their prompt stay together, unless their answers overfill a pass.
+        """
+        order = sorted(indices, key=lambda index: -examples[index].tokens)
+        groups = self._by_prompt(examples, order)
+        if size := self._micro_batch:
+            order = [index for group in groups for index in group]
+            return [order[start : start + size] for start in range(0, len(order), size)]
+        limit = PASS_TOKENS.get(self.distributed.device.type, ACCELERATOR_PASS_TOKENS)
+        parts: list[list[int]] = []
+        for group in groups:
+            sizes = [sum(map(len, examples[index].answers)) for index in group]
+            parts += packing.split_by_tokens(group, sizes, limit)
+        sizes = [self.token_count([examples[index] for index in part]) for part in parts]
+        passes = packing.split_by_tokens(parts, sizes, limit)
+        return [[index for part in together for index in part] for together in passes]
+
+    def token_count(self, examples: Sequence[Example]) -> int:
+        """The most tokens that the model computes for these examples in one pass."""
+        if self.shares_prefixes:
+            prompts = sum(map(len, {tuple(x.prompt) for x in examples}))
+        else:
+            prompts = sum(len(x.prompt) * len(x.answers) for x in examples)
+        return prompts + sum(len(answer) for x in examples for answer in x.answers)
 
     def token_outputs(self, model: Model, examples: Sequence[Example]) -> TokenOutputs:
-        """Run a causal language model, and compute logits only where they predict an answer.
+        """Run a causal language model, and compute logits only where they predict a target.
 
         A hook narrows the input of the model's head. So whatever the model does to its logits
         afterwards, such as capping them, still applies.
         """
-        answers = [(len(x.prompt), answer) for x in examples for answer in x.answers]
-        packed = self._pack([[(x.prompt + ids)[:-1] for ids in x.answers] for x in examples])
+        answers = [(x, ids) for x in examples for ids in x.answers]
+        packed = self._pack(model, examples, lambda ids: ids[:-1])
         predicting = [
-            places[start - 1 :] for places, (start, _) in zip(packed.places, answers, strict=True)
+            x.targets_in(places[len(x.prompt) - 1 :])
+            for places, (x, _) in zip(packed.places, answers, strict=True)
         ]
         wanted, places = np.unique(np.concatenate(predicting), return_inverse=True)
         index = self._tensor(np.resize(wanted, packing.round_up(len(wanted))))
@@ -112,8 +129,8 @@ class ForwardPass:
             self.distributed.autocast(),
         ):
             logits = model(**self._inputs(packed)).logits.squeeze(0)
-        tokens = self._tensor(np.concatenate([ids for _, ids in answers]))
-        lengths = [len(ids) for _, ids in answers]
+        tokens = self._tensor(np.concatenate([x.targets_in(ids) for x, ids in answers]))
+        lengths = list(map(len, predicting))
         return TokenOutputs(logits, hidden[0], self._tensor(places), tokens, lengths)
 
     def scores(self, model: Model, examples: Sequence[Example]) -> Tensor:
@@ -121,13 +138,31 @@ class ForwardPass:
 
         The score is read at the last token that is not padding, as Transformers does.
         """
-        groups = [[self._unpadded(x.prompt + ids) for ids in x.answers] for x in examples]
-        packed = self._pack(groups)
+        packed = self._pack(model, examples, self._unpadded)
         classifier = unwrap_peft(model)
         with self.distributed.autocast():
             hidden = classifier.base_model(**self._inputs(packed))[0].flatten(0, 1)
         last = self._tensor(np.array([places[-1] for places in packed.places]))
         return classifier.score(hidden[last].float())[:, 0]
+
+    def prefill(self, model: Model, prompts: Sequence[list[int]]) -> DynamicCache:
+        """Compute the key-value cache of all but each prompt's last token, padded on the left.
+
+        It needs prefix sharing, which computes a repeated prompt or system message only once.
+        """
+        packed = self._pack(model, [Example(ids, [[]]) for ids in prompts], lambda ids: ids)
+        cache = DynamicCache()
+        inputs = self._inputs(packed) | {"use_cache": True, "cache": cache}
+        with self.distributed.autocast():
+            unwrap_peft(model).base_model(**inputs)
+        width = max(map(len, prompts))
+        index = self._tensor(np.array([np.pad(x[:-1], (width - len(x), 0)) for x in packed.places]))
+        for layer in cache.layers:
+            layer.keys, layer.values = (
+                x.transpose(1, 2).flatten(0, 1)[index].transpose(1, 2)  # [row, head, column, width]
+                for x in (layer.keys, layer.values)
+            )
+        return cache
 
     def share_if_possible(self, model: Model, limit: int, *, scoring: bool) -> None:
         """Turn on prefix sharing, if the model gives the same outputs with it.
@@ -166,10 +201,29 @@ class ForwardPass:
             ids = ids[:-1]
         return ids
 
-    def _pack(self, groups: Sequence[Sequence[list[int]]]) -> packing.Packed:
-        return (packing.pack_shared if self.shares_prefixes else packing.pack_apart)(
-            groups, self._pad
+    def _by_prompt(self, examples: Sequence[Example], indices: Iterable[int]) -> list[list[int]]:
+        """Group the indices of the examples whose prompt can be computed once."""
+        groups: dict[Hashable, list[int]] = {}
+        for index in indices:
+            key = tuple(examples[index].prompt) if self.shares_prefixes else index
+            groups.setdefault(key, []).append(index)
+        return list(groups.values())
+
+    def _pack(
+        self, model: Model, examples: Sequence[Example], trim: Callable[[list[int]], list[int]]
+    ) -> packing.Packed:
+        """Lay out each prompt with each of its answers, less what `trim` takes from their end."""
+        texts = [[trim(x.prompt + ids) for ids in x.answers] for x in examples]
+        if not self.shares_prefixes:
+            return packing.pack_apart(texts, self._pad)
+        groups = self._by_prompt(examples, range(len(examples)))
+        packed = packing.pack_shared(
+            [[text for index in group for text in texts[index]] for group in groups],
+            self._pad,
+            model.config.get_text_config().hidden_size,
         )
+        owners = [index for group in groups for index in group for _ in texts[index]]
+        return packed._replace(places=[packed.places[x] for x in np.argsort(owners, kind="stable")])
 
     def _inputs(self, packed: packing.Packed) -> dict[str, object]:
         inputs = {"input_ids": self._tensor(packed.ids), "use_cache": False}

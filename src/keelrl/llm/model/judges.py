@@ -11,15 +11,10 @@ from keelrl.errors import InputError
 from keelrl.llm.data.pairs import Prompt, plain
 from keelrl.llm.model.distributed import Distributed
 from keelrl.llm.model.loading import ModelSource, find_model, require_causal_lm
-from keelrl.llm.model.scorers import (
-    ModelScorer,
-    Scorer,
-    accepts_arguments,
-    call_user_function,
-    make_scorer,
-)
+from keelrl.llm.model.scorers import ModelScorer, Scorer, make_scorer
 from keelrl.llm.model.tokenization import ChatTokenizer
 from keelrl.llm.request import ScorerSpec
+from keelrl.llm.score_functions import accepts_arguments, call_user_function
 from keelrl.llm.settings import ModelSettings
 
 RUBRIC = "The better answer is correct, does what was asked, and is clear. Length is no merit."

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 import torch
 import transformers
-from peft import PeftConfig, PeftModel
+from peft import PeftConfig, PeftModel, load_peft_weights
 from transformers import (
     AutoConfig,
     AutoTokenizer,
@@ -28,6 +28,7 @@ from keelrl.common.storage.run_folder import RunFolder
 from keelrl.errors import InputError, KeelError
 
 DEFAULT_LENGTH = 1024
+_HEAD_WEIGHTS = (".score.weight", ".classifier.weight", ".classifier.out_proj.weight")
 
 # A Transformers model, with or without LoRA adapters.
 Model: TypeAlias = PreTrainedModel | PeftModel
@@ -42,6 +43,7 @@ class ModelSource:
     base: str  # the same as `place`, except for an adapter, where it is the underlying model
     config: PretrainedConfig
     tokenizer: PreTrainedTokenizerBase
+    adds_head: bool = False  # it is an adapter that brings a classifier's head
 
     @property
     def is_adapter(self) -> bool:
@@ -49,7 +51,8 @@ class ModelSource:
 
     @property
     def is_classifier(self) -> bool:
-        return any(x.endswith("ForSequenceClassification") for x in self.config.architectures or ())
+        kinds = self.config.architectures or ()
+        return self.adds_head or any(x.endswith("ForSequenceClassification") for x in kinds)
 
     @property
     def is_causal(self) -> bool:
@@ -77,13 +80,19 @@ class ModelSource:
         An adapter is merged into its base model. That is done in float32, so that no precision is
         lost.
         """
+        if self.adds_head:
+            options = {"num_labels": self.config.num_labels} | options
         with _explain_load_errors(self.name):
             load_dtype = torch.float32 if self.is_adapter else dtype
             model = auto_class.from_pretrained(
                 self.base, dtype=load_dtype, trust_remote_code=False, **options
             )
             if self.is_adapter:
-                model = PeftModel.from_pretrained(model, self.place).merge_and_unload()
+                adapter = PeftConfig.from_pretrained(self.place)
+                if not self.adds_head:  # so that a language model's adapter fits a reward model
+                    adapter.task_type = None
+                model = PeftModel.from_pretrained(model, self.place, config=adapter)
+                model = model.merge_and_unload()
                 for weight in model.parameters():  # buffers, such as rotary tables, stay exact
                     weight.data = weight.data.to(dtype)
         return model.eval().requires_grad_(False)
@@ -100,16 +109,31 @@ def find_model(name: str) -> ModelSource:
         path = best_model_path(RunFolder(path))
     base = place = str(path.resolve()) if path.exists() else name
     with _explain_load_errors(name):
+        adds_head = False
         if transformers.utils.find_adapter_config_file(place):
-            base = str(PeftConfig.from_pretrained(place).base_model_name_or_path)
+            adapter = PeftConfig.from_pretrained(place)
+            base, adds_head = str(adapter.base_model_name_or_path), adapter.task_type == "SEQ_CLS"
         for folder in dict.fromkeys((place, base)):
             require_whole_model(Path(folder))
         config = AutoConfig.from_pretrained(base, trust_remote_code=False)
+        if adds_head:
+            config.num_labels = _head_outputs(name, place)
         tokenizer_place = place if Path(place, "tokenizer_config.json").exists() else base
         tokenizer = AutoTokenizer.from_pretrained(tokenizer_place, trust_remote_code=False)
     if len(tokenizer) <= len(tokenizer.all_special_ids):
         raise InputError(f"{name} has no tokenizer. Save one into its folder.")
-    return ModelSource(name, place, base, config, tokenizer)
+    return ModelSource(name, place, base, config, tokenizer, adds_head)
+
+
+def _head_outputs(name: str, place: str) -> int:
+    """The number of scores that a classifier's adapter gives, which only its weights record."""
+    for key, weight in load_peft_weights(place, device="cpu").items():
+        if key.endswith(_HEAD_WEIGHTS):
+            return len(weight)
+    raise InputError(
+        f"{name} is an adapter without its scoring head. Save it with the head among its "
+        "modules_to_save, or merge it into its base model."
+    )
 
 
 def unwrap_peft(model: Model) -> PreTrainedModel:
@@ -120,9 +144,10 @@ def unwrap_peft(model: Model) -> PreTrainedModel:
 def require_causal_lm(source: ModelSource) -> None:
     """Refuse a model that cannot generate text from left to right."""
     if source.is_classifier or not source.is_causal:
+        kind = (source.config.architectures or [source.config.model_type])[0]
         raise InputError(
-            f"{source.name} is a {(source.config.architectures or [source.config.model_type])[0]}"
-            ", not a causal language model. Give one such as HuggingFaceTB/SmolLM2-135M-Instruct."
+            f"{source.name} is a {'classifier' if source.adds_head else kind}, not a causal "
+            "language model. Give one such as HuggingFaceTB/SmolLM2-135M-Instruct."
         )
 
 

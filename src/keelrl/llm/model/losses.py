@@ -1,4 +1,4 @@
-"""The losses of the alignment methods, per pair or per token. `llm/settings.py` cites the papers.
+"""The losses of the alignment methods, per example or token. `llm/settings.py` cites the papers.
 
 An argument that describes pairs has the shape [..., 2]: the chosen answer (w), then the rejected
 one (l). The loss then has the shape [...].
@@ -36,6 +36,29 @@ def log_odds(log_probs: Tensor) -> Tensor:
 def odds_ratio(mean_log_probs: Tensor) -> Tensor:
     """ORPO's preference term: −log σ(log odds_w − log odds_l)."""
     return bradley_terry(log_odds(mean_log_probs))
+
+
+def kto(*, log_ratio: Tensor, is_good: Tensor, kl: float, beta: float) -> Tensor:
+    """KTO's unweighted loss: 1 − σ(β(Δ − z)) for a good answer, and 1 − σ(β(z − Δ)) for a bad one.
+
+    `log_ratio` is Δ. `kl` is z, the estimate of KL(π ‖ π_ref) that Δ is measured from.
+    """
+    return 1 - torch.sigmoid(beta * torch.where(is_good, log_ratio - kl, kl - log_ratio))
+
+
+def group_advantages(rewards: Tensor, *, standardise: bool) -> Tensor:
+    """Each reward less its group's mean, and optionally over its standard deviation.
+
+    The shape is [group, answer]. A group of equal rewards gets exactly 0.
+    """
+    shifted = rewards - rewards[:, :1]  # the mean of equal numbers can be off in its last bit
+    centred = shifted - shifted.mean(1, keepdim=True)
+    return centred / (shifted.std(1, keepdim=True) + 1e-4) if standardise else centred
+
+
+def sampled_kl(*, log_probs: Tensor, reference: Tensor) -> Tensor:
+    """GRPO's estimate of KL(π ‖ π_ref) from a sampled token: q − log q − 1, with q = π_ref / π."""
+    return torch.expm1(reference - log_probs) - (reference - log_probs)
 
 
 def clipped_surrogate(*, log_ratio: Tensor, advantage: Tensor, clip: float) -> Tensor:

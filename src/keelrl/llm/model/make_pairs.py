@@ -12,6 +12,7 @@ from keelrl.llm.data import text_metrics
 from keelrl.llm.data.pairs import Pair, Prompt
 from keelrl.llm.model import generation
 from keelrl.llm.model.distributed import Distributed
+from keelrl.llm.model.forward import ForwardPass
 from keelrl.llm.model.judges import AnswerPair, make_judge
 from keelrl.llm.model.loading import find_model, require_causal_lm
 from keelrl.llm.model.tokenization import ChatTokenizer
@@ -36,6 +37,8 @@ class PairMaker:
         self._judge = make_judge(judge, rubric, settings, self._distributed)
         model = source.load(AutoModelForCausalLM, self._distributed.dtype)
         self._model = model.to(self._distributed.device)
+        self._forward_pass = ForwardPass(self._distributed, self._tokenizer.pad_id)
+        self._forward_pass.share_if_possible(self._model, self._tokenizer.limit, scoring=False)
         self.counts: Counter[str] = Counter()
         self.first_won: list[bool] = []
 
@@ -62,7 +65,7 @@ class PairMaker:
         requests = [
             x._replace(temperature=t) for x, t in zip(requests, temperatures.tolist(), strict=True)
         ]
-        answers = generation.sample(self._model, tokenizer, self._distributed, requests)
+        answers = generation.sample(self._model, tokenizer, self._forward_pass, requests)
         self.counts["candidates"] += len(answers)
         self.counts["unfinished"] += sum(ids[-1] not in tokenizer.end_ids for ids in answers)
         texts = list(map(tokenizer.decode_answer, tokens, answers))

@@ -20,6 +20,7 @@ class MemoryEstimate(NamedTuple):
     weights: float  # with their gradients, Adam's moments and the reference
     activations: float
     available: float
+    parameters: int  # of the model
 
     @property
     def total(self) -> float:
@@ -53,7 +54,7 @@ def estimate_memory(
         layers = getattr(config, "num_hidden_layers", 1)
         kept = 2 * kept / layers + 4 * layers * config.hidden_size
     activations = tokens * kept + answer_tokens * config.vocab_size * 4 * size
-    return MemoryEstimate(weights, activations, _available_memory(distributed))
+    return MemoryEstimate(weights, activations, _available_memory(distributed), count)
 
 
 def _available_memory(distributed: Distributed) -> float:

@@ -1,36 +1,45 @@
-"""Measures a model on held-out data. Each function gives one value per example or answer."""
+"""Measures a model on some data. Each function gives one value per example or answer."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from keelrl.llm.data import text_metrics
 from keelrl.llm.data.pairs import Prompt
 from keelrl.llm.model import generation, losses
 from keelrl.llm.model.loading import Model
 from keelrl.llm.model.policy_model import PolicyModel
-from keelrl.llm.model.preference_learner import answer_values
-from keelrl.llm.model.scorers import Scorer
 from keelrl.llm.model.tokenization import Example
 
 HELD_OUT_KEY = 2**31  # seeds the sampling; it is above every training seed
 KL_ROWS = 64  # positions whose KL is computed at once, to limit memory
+SHOWN_TEMPERATURE = 0.7
 
 
 @dataclass
 class SampledAnswers:
     """One sampled answer for each prompt, as tokens and as text."""
 
-    prompts: Sequence[Prompt]
     examples: list[Example]
     texts: list[str]
-    values: dict[str, np.ndarray] = field(default_factory=dict)  # by metric: [answer]
+    values: dict[str, np.ndarray]  # by metric: [answer]
+    shown: list[str]  # answers to the first prompts, for the report
 
-    def add_scores(self, scorers: Mapping[str, Scorer]) -> None:
-        """Store each scorer's scores in `values`, under its name."""
-        self.values |= {name: score(self.prompts, self.texts) for name, score in scorers.items()}
+
+def answer_values(policy: PolicyModel, model: Model, examples: Sequence[Example]) -> Tensor:
+    """Each answer's total log-probability, or a reward model's score: [example, answer]."""
+    if policy.is_reward_model:
+        return policy.forward_pass.scores(model, examples).view(len(examples), -1)
+    outputs = policy.forward_pass.token_outputs(model, examples)
+    return outputs.sum_by_answer(outputs.log_probs()).view(len(examples), -1)
+
+
+def answer_lengths(examples: Sequence[Example]) -> np.ndarray:
+    """Each answer's number of tokens that the loss counts: [example, answer]."""
+    return np.array([[len(x.targets or ids) for ids in x.answers] for x in examples], np.float32)
 
 
 @torch.no_grad()
@@ -52,26 +61,35 @@ def sample_answers(
     model: Model,
     prompts: Sequence[Prompt],
     max_new_tokens: int,
-    temperature: float = 1.0,
+    *,
+    greedy: bool,
+    shown: int,
 ) -> SampledAnswers:
     """Sample an answer to each prompt, and measure its length and repetition.
 
-    The random numbers are always the same, so the answers change only if the model does.
+    The random numbers are always the same, so the answers change only if the model does. Unless
+    they are `greedy`, the first `shown` prompts are answered once more, at `SHOWN_TEMPERATURE`.
     """
     tokenizer = policy.tokenizer
     tokens = tokenizer.encode_prompts(prompts, max_new_tokens)
     requests = generation.make_requests(
-        tokens, max_new_tokens, HELD_OUT_KEY, temperature=temperature
+        tokens, max_new_tokens, HELD_OUT_KEY, temperature=generation.GREEDY if greedy else 1.0
     )
-    answers = generation.sample(model, tokenizer, policy.forward_pass.distributed, requests)
+    if not greedy:
+        requests += [x._replace(temperature=SHOWN_TEMPERATURE) for x in requests[:shown]]
+    answers = generation.sample(model, tokenizer, policy.forward_pass, requests)
+    texts = [
+        tokenizer.decode_answer(x.prompt, ids) for x, ids in zip(requests, answers, strict=True)
+    ]
+    shown_texts = texts[:shown] if greedy else texts[len(prompts) :]
+    answers, texts = answers[: len(prompts)], texts[: len(prompts)]
     examples = [Example(prompt, [answer]) for prompt, answer in zip(tokens, answers, strict=True)]
-    texts = list(map(tokenizer.decode_answer, tokens, answers))
     values = {
         "length": np.array(list(map(len, answers)), float),
         "unfinished": np.array([ids[-1] not in tokenizer.end_ids for ids in answers], float),
         "repetition": np.array(list(map(text_metrics.repetition, texts))),
     }
-    return SampledAnswers(prompts, examples, texts, values)
+    return SampledAnswers(examples, texts, values, shown_texts)
 
 
 @torch.no_grad()

@@ -2,7 +2,7 @@
 
 `pack_apart` gives each sequence a row. `pack_shared` stores a row as a prefix tree: a prefix that
 several sequences share appears once, and an attention mask lets each token see only its ancestors.
-That saves computing a pair's prompt, or a common system message, more than once.
+That saves computing a prompt with several answers, or a common system message, more than once.
 """
 
 import math
@@ -12,7 +12,8 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 T = TypeVar("T")
-ROW_TOKENS = 768  # attention's cost grows with the square of a row, even where it is masked
+MAX_ROW_TOKENS = 1024  # unless one group is larger
+ATTENTION_PARITY = 4  # in a row of this many hidden sizes, attention costs as much as all else
 ROUNDED_TO = 16  # CPU kernels spend time and memory on each new shape, so sizes are rounded
 
 
@@ -40,15 +41,22 @@ def pack_apart(groups: Sequence[Sequence[list[int]]], pad: int) -> Packed:
     )
 
 
-def pack_shared(groups: Sequence[Sequence[list[int]]], pad: int) -> Packed:
-    """Pack sequences into prefix trees of similar size. A group's sequences share one row."""
+def pack_shared(groups: Sequence[Sequence[list[int]]], pad: int, hidden_size: int) -> Packed:
+    """Pack sequences into prefix trees of similar size. A group's sequences share one row.
+
+    More rows repeat more of what is shared, and fewer rows make attention dearer, since its cost
+    grows with the square of a row even where it is masked. The cheapest number of rows is chosen.
+    """
     whole = _PrefixTree()
     sizes = [whole.add_all(group) for group in groups]
-    trees = [_PrefixTree() for _ in range(min(math.ceil(sum(sizes) / ROW_TOKENS), len(groups)))]
-    placements: dict[int, tuple[int, list[list[int]]]] = {}
-    for index in sorted(range(len(groups)), key=lambda index: -sizes[index]):
-        row = min(range(len(trees)), key=lambda row: len(trees[row].nodes))
-        placements[index] = row, [trees[row].add(text) for text in groups[index]]
+
+    def cost(rows: int) -> float:
+        width = round_up(max(len(tree.nodes) for tree in _fill_rows(groups, sizes, rows)[0]))
+        return rows * width * (1 + width / (ATTENTION_PARITY * hidden_size))
+
+    fewest = min(math.ceil(sum(sizes) / MAX_ROW_TOKENS), len(groups))
+    counts = [fewest * factor for factor in (1, 2, 3, 4, 8) if fewest * factor <= len(groups)]
+    trees, placements = _fill_rows(groups, sizes, min(counts, key=cost))
     width = round_up(max(len(tree.nodes) for tree in trees))
     ids = np.full((len(trees), width), pad)
     positions = np.zeros((len(trees), width), int)
@@ -62,6 +70,18 @@ def pack_shared(groups: Sequence[Sequence[list[int]]], pad: int) -> Packed:
             visible[row][np.ix_(path, path)] = np.tri(len(text), dtype=bool)
             places.append(row * width + np.array(path))
     return Packed(ids, positions, visible, places)
+
+
+def _fill_rows(
+    groups: Sequence[Sequence[list[int]]], sizes: Sequence[int], rows: int
+) -> tuple[list["_PrefixTree"], dict[int, tuple[int, list[list[int]]]]]:
+    """Add each group, largest first, to the emptiest tree. Also returns its row and nodes."""
+    trees = [_PrefixTree() for _ in range(rows)]
+    placements = {}
+    for index in sorted(range(len(groups)), key=lambda index: -sizes[index]):
+        row = min(range(rows), key=lambda row: len(trees[row].nodes))
+        placements[index] = row, [trees[row].add(text) for text in groups[index]]
+    return trees, placements
 
 
 class _PrefixTree:
@@ -86,14 +106,12 @@ class _PrefixTree:
         return len(self.nodes) - before
 
 
-def split_into_micro_batches(
-    items: Sequence[T], sizes: Sequence[int], max_items: int | None, max_tokens: int
-) -> Iterator[list[T]]:
-    """Cut items, in order, into batches of `max_items`, or without that of `max_tokens`."""
+def split_by_tokens(items: Sequence[T], sizes: Sequence[int], max_tokens: int) -> Iterator[list[T]]:
+    """Cut items, in order, into batches of at most `max_tokens`. A larger item stands alone."""
     current: list[T] = []
     tokens = 0
     for item, size in zip(items, sizes, strict=True):
-        if current and (len(current) >= max_items if max_items else tokens + size > max_tokens):
+        if current and tokens + size > max_tokens:
             yield current
             current, tokens = [], 0
         current.append(item)

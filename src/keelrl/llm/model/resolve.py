@@ -11,29 +11,32 @@ from typing import Literal
 
 import torch
 
-from keelrl.common.findings import Finding
-from keelrl.common.formatting import counted, listed
+from keelrl.common.formatting import counted, listed, rough
 from keelrl.common.settings import values_of
 from keelrl.common.storage.align_config import AlignConfig
 from keelrl.errors import InputError
-from keelrl.llm.data.pairs import Pair, Prompt
-from keelrl.llm.data.splits import Splits, split
+from keelrl.llm.data.feedback import Feedback
+from keelrl.llm.data.pairs import Answer, Prompt, Text
+from keelrl.llm.model.datasets import Dataset, make_datasets
 from keelrl.llm.model.distributed import Distributed
-from keelrl.llm.model.evaluator import EvalSet
+from keelrl.llm.model.evaluation_plan import EvaluationPlan, plan_evaluations
+from keelrl.llm.model.feedback_metrics import labels_of
 from keelrl.llm.model.forward import ForwardPass
 from keelrl.llm.model.loading import ModelSource, find_model, require_causal_lm
 from keelrl.llm.model.memory import estimate_memory, require_enough_memory
+from keelrl.llm.model.message_fields import unused_fields
 from keelrl.llm.model.optimizer import batches_in
-from keelrl.llm.model.scorers import MinScorer, Scorer, make_scorer
+from keelrl.llm.model.scorers import Scorers, make_scorers
 from keelrl.llm.model.tokenization import ChatTokenizer, Example
 from keelrl.llm.request import (
-    AlignData,
     AlignRequest,
+    ScorerSpec,
     resolve_scorer,
     resolve_settings,
     scorer_reference,
 )
-from keelrl.llm.settings import RLHF, AlignSettings, Method
+from keelrl.llm.score_functions import ScoreFunction
+from keelrl.llm.settings import GRPO, KTO, AlignSettings, Method, OnlineMethod, Reward
 from keelrl.version import __version__
 
 PACKAGES = ("torch", "transformers", "peft", "accelerate")
@@ -50,39 +53,55 @@ class ResolvedAlignRun:
     tokenizer: ChatTokenizer
     method: Method
     settings: AlignSettings
-    training: EvalSet  # training uses its examples, or for rlhf its prompts
-    selection: EvalSet
-    test: EvalSet
-    scorers: dict[str, Scorer]  # "reward" and "judge", if they were given
+    training: Dataset
+    plan: EvaluationPlan
+    scorers: Scorers
 
 
-def resolve_align_run(request: AlignRequest, data: AlignData) -> ResolvedAlignRun:
+def resolve_align_run(request: AlignRequest, data: Feedback) -> ResolvedAlignRun:
     """Find the model, choose the defaults, split and tokenise the data, and check the memory."""
     method, settings = resolve_settings(request.algo, request.settings)
+    rewards = list(map(resolve_scorer, request.rewards))
+    judge = None if request.judge is None else resolve_scorer(request.judge)
+    column_notes = list(_describe_columns(data, [*rewards, judge]))
     distributed = Distributed(settings)
     source = find_model(request.model)
-    is_reward_model = request.algo == "reward"
+    is_reward_model = isinstance(method, Reward)
     if not (is_reward_model and source.is_classifier and source.is_causal):
         require_causal_lm(source)
     tokenizer = ChatTokenizer(source.tokenizer, settings, source.length_limit(settings.max_length))
     settings = _fit_to_model(settings, request, tokenizer.limit, distributed)
 
-    splits = split(range(len(data.prompts)), data.prompts, settings)
     passages = [] if is_reward_model else tokenizer.encode_passages(request.read_paragraphs())
-    sets, findings = _encode_splits(
-        data, splits, tokenizer, settings, passages, is_reward_model=is_reward_model
-    )
-    sizes = {name: len(part.pairs or part.prompts) for name, part in sets._asdict().items()}
+    sets, findings = make_datasets(data, method, settings, tokenizer, passages)
+    findings += unused_fields(data, tokenizer)
+    label_notes: list[str] = []
+    if isinstance(method, KTO):
+        method, label_notes = _balance_labels(method, sets.training)
 
-    tokens, answer_tokens = _largest_pass(
-        sets.training, tokenizer, settings, distributed, is_reward_model=is_reward_model
-    )
+    tokens, answer_tokens = _largest_pass(sets.training, method, tokenizer, settings, distributed)
     memory = estimate_memory(
         source, settings, distributed, tokens=tokens, answer_tokens=answer_tokens
     )
     require_enough_memory(memory, settings)
 
-    steps = request.steps or _default_steps(method, settings, sizes["training"])
+    steps = request.steps or _default_steps(method, settings, len(sets.training))
+    plan = plan_evaluations(
+        sets,
+        method,
+        settings,
+        tokenizer,
+        # A judge needs whole answers, in every evaluation.
+        flexible=[x for x in request.flexible if judge is None or x != "max_new_tokens"],
+        steps=steps,
+        first_steps=request.first_steps or steps,
+        parameters=memory.parameters,
+    )
+    sizes = {
+        "training": len(sets.training),
+        "selection": len(plan.selection),
+        "test": len(plan.test),
+    }
     default_method, default_settings = resolve_settings(request.algo, {})
     defaults = values_of(default_method) | values_of(default_settings)
     values = values_of(method) | values_of(settings)
@@ -91,7 +110,7 @@ def resolve_align_run(request: AlignRequest, data: AlignData) -> ResolvedAlignRu
         model_place=source.place,
         file=request.file,
         path=str(Path(request.file).expanduser().resolve()),
-        fingerprint=_fingerprint(data),
+        fingerprint=_fingerprint(data, with_columns=isinstance(method, GRPO)),
         columns=request.columns,
         algo=request.algo,
         rewards=list(map(scorer_reference, request.rewards)),
@@ -108,12 +127,16 @@ def resolve_align_run(request: AlignRequest, data: AlignData) -> ResolvedAlignRu
         | {name: metadata.version(name) for name in PACKAGES},
         sizes=sizes,
         findings=[*data.findings, *findings],
+        flexible=request.flexible,
     )
     notes = [
-        f"of the {'pairs' if data.pairs else 'prompts'} in {request.file}, "
+        *data.notes,
+        *column_notes,
+        f"of the {config.rows} in {request.file}, "
         f"{sizes['training']:,} are for training, {sizes['selection']:,} for evaluations during "
         f"training and {sizes['test']:,} for the final test",
-        *data.notes,
+        *_describe_plan(plan, len(sets.test), settings),
+        *label_notes,
         _describe_setup(data.prompts, tokenizer, settings, distributed),
         f"it should need {memory}",
     ]
@@ -126,9 +149,8 @@ def resolve_align_run(request: AlignRequest, data: AlignData) -> ResolvedAlignRu
         method=method,
         settings=settings,
         training=sets.training,
-        selection=sets.selection,
-        test=sets.test,
-        scorers=_make_scorers(request, settings, distributed),
+        plan=plan,
+        scorers=make_scorers(method, rewards, judge, settings, distributed),
     )
 
 
@@ -146,7 +168,7 @@ def _fit_to_model(
 
 
 def _default_steps(method: Method, settings: AlignSettings, training_size: int) -> int:
-    if isinstance(method, RLHF):
+    if isinstance(method, OnlineMethod):
         return method.default_steps
     return settings.epochs * batches_in(training_size, settings.batch_size)
 
@@ -174,94 +196,63 @@ def _describe_setup(
     return note
 
 
-def _make_scorers(
-    request: AlignRequest, settings: AlignSettings, distributed: Distributed
-) -> dict[str, Scorer]:
-    rewards = [
-        make_scorer(resolve_scorer(reward), settings, distributed) for reward in request.rewards
-    ]
-    scorers: dict[str, Scorer] = {"reward": MinScorer(rewards)} if rewards else {}
-    if request.judge is not None:
-        scorers["judge"] = make_scorer(resolve_scorer(request.judge), settings, distributed)
-    return scorers
+def _describe_plan(plan: EvaluationPlan, held_out: int, settings: AlignSettings) -> Iterator[str]:
+    if not plan.is_shortened:
+        return
+    note = "training is short, so the evaluations are too"
+    if plan.max_new_tokens < settings.max_new_tokens:
+        note += f", with answers of {plan.max_new_tokens} tokens"
+    if len(plan.test) < held_out:
+        note += f"; --set most_test={held_out} tests on all that are held out"
+    yield note
 
 
-def _encode_splits(
-    data: AlignData,
-    splits: Splits[list[int]],
-    tokenizer: ChatTokenizer,
-    settings: AlignSettings,
-    passages: list[Example],
-    *,
-    is_reward_model: bool,
-) -> tuple[Splits[EvalSet], list[Finding]]:
-    """Tokenise each split. Also returns findings about pairs that were truncated or dropped."""
-    if not data.pairs:
-        prompts_by_split = [[data.prompts[index] for index in indices] for indices in splits]
-        return Splits(*(EvalSet([], [], prompts, passages) for prompts in prompts_by_split)), []
-    generations = 0 if is_reward_model else settings.generations
-    answers_to_sample = Splits(training=0, selection=generations, test=2 * generations)
-    sets, cut, dropped = [], [], []
-    for indices, count in zip(splits, answers_to_sample, strict=True):
-        pairs = [data.pairs[index] for index in indices]
-        encoded = _encode_pairs(tokenizer, pairs, is_reward_model=is_reward_model)
-        kept, examples = [], []
-        for pair, example in zip(pairs, encoded, strict=True):
-            if example.was_cut:
-                cut.append(pair.place)
-            if example.answers[0] == example.answers[1]:
-                dropped.append(pair.place)
-            else:
-                kept.append(pair)
-                examples.append(example)
-        if not kept:
-            raise InputError(
-                f"Within {tokenizer.limit:,} tokens, the answers of too many pairs are the same. "
-                "Raise max_length, or check that the model's tokenizer suits this text."
+def _describe_columns(data: Feedback, scorers: Sequence[ScorerSpec | None]) -> Iterator[str]:
+    """Say which columns the user's functions get. Refuses a function that needs a missing one."""
+    columns = data.prompts[0].columns if data.prompts else {}
+    used: set[str] = set()
+    for function in (ScoreFunction(x) for x in scorers if callable(x)):
+        used.update(function.keywords(columns).values())
+        for name in function.hidden_columns(columns):
+            yield (
+                f"the column {name} cannot reach {function.name}, since one of its first two "
+                "parameters has that name; rename the parameter"
             )
-        distinct_prompts = list({pair.prompt.text: pair.prompt for pair in kept}.values())
-        sets.append(EvalSet(kept, examples, distinct_prompts[:count], passages))
-    return Splits(*sets), list(_truncation_findings(cut, dropped, len(data.pairs), tokenizer.limit))
+    if used:
+        yield f"passed to your functions: {listed([x for x in columns if x in used], 12)}"
+    if data.kind == "prompts" and (unused := [x for x in columns if x not in used]):
+        yield f"not used: {listed(unused, 12)}"
 
 
-def _encode_pairs(
-    tokenizer: ChatTokenizer, pairs: Sequence[Pair], *, is_reward_model: bool
-) -> Iterator[Example]:
-    for start in range(0, len(pairs), 1000):
-        chunk = pairs[start : start + 1000]
-        answers = [(pair.chosen, pair.rejected) for pair in chunk]
-        yield from tokenizer.encode_examples(
-            [pair.prompt for pair in chunk], answers, keep_template_end=is_reward_model
+def _balance_labels(method: KTO, training: Dataset) -> tuple[KTO, list[str]]:
+    """Fill in the weights that the user left open, so that both labels count the same."""
+    good = int(labels_of(training.rows).sum())
+    bad = len(training) - good
+    if not good or not bad:
+        raise InputError(
+            f"All {len(training):,} answers for training are {'good' if good else 'bad'}, and kto "
+            "needs both labels. Add answers with the other label, or raise most_training."
         )
-
-
-def _truncation_findings(
-    cut: list[str], dropped: list[str], total: int, limit: int
-) -> Iterator[Finding]:
-    if cut:
-        yield Finding(
-            "cut-pairs",
-            "warning" if len(cut) > 0.1 * total else "note",
-            f"{counted(len(cut), 'pair')} had to be cut to {limit:,} tokens: {listed(cut)}.",
-            "Raise max_length, if the model and the memory allow it.",
-        )
-    if dropped:
-        yield Finding(
-            "dropped-pairs",
-            "warning" if len(dropped) > 0.05 * total else "note",
-            f"{counted(len(dropped), 'pair')} dropped, for the same tokens in both answers: "
-            f"{listed(dropped)}.",
-            "If they differ only past the cut, raise max_length.",
-        )
+    if method.good_weight:
+        total = good * method.good_weight
+    elif method.bad_weight:
+        total = bad * method.bad_weight
+    else:
+        total = max(good, bad)
+    good_weight, bad_weight = method.good_weight or total / good, method.bad_weight or total / bad
+    note = (
+        f"training has {good:,} good and {bad:,} bad answers, with good_weight="
+        f"{rough(good_weight)} and bad_weight={rough(bad_weight)}"
+    )
+    return replace(method, good_weight=good_weight, bad_weight=bad_weight), [note]
 
 
 def _largest_pass(
-    training: EvalSet,
+    training: Dataset,
+    method: Method,
     tokenizer: ChatTokenizer,
     settings: AlignSettings,
     distributed: Distributed,
-    *,
-    is_reward_model: bool,
 ) -> tuple[int, int]:
     """The tokens in the largest forward pass of training, and how many of them need logits."""
     max_new_tokens = settings.max_new_tokens
@@ -269,6 +260,7 @@ def _largest_pass(
     examples = training.examples or [
         Example(prompt, [[0] * max_new_tokens])
         for prompt in tokenizer.encode_prompts(training.prompts[:1000], max_new_tokens)
+        for _ in range(method.group_size if isinstance(method, GRPO) else 1)
     ]
     longest = sorted(examples, key=lambda example: -example.tokens)[:size]
     forward_pass = ForwardPass(distributed, tokenizer.pad_id, settings.micro_batch)
@@ -276,14 +268,23 @@ def _largest_pass(
     batch = [
         longest[index] for index in forward_pass.micro_batches(longest, range(len(longest)))[0]
     ]
-    answers = 0 if is_reward_model else sum(len(answer) for x in batch for answer in x.answers)
-    return sum(map(forward_pass.token_count, batch)), answers
+    answers = sum(len(answer) for x in batch for answer in x.answers)
+    return forward_pass.token_count(batch), 0 if isinstance(method, Reward) else answers
 
 
-def _fingerprint(data: AlignData) -> str:
-    """Hash the prompts and answers and not the file's bytes, so that its format may change."""
+def _fingerprint(data: Feedback, *, with_columns: bool) -> str:
+    """Hash the file's contents and not its bytes, so that its format may change."""
+
+    def content(text: Text) -> object:
+        return text if isinstance(text, str) else [x if x.extra else x[:2] for x in text]
+
     digest = hashlib.sha256()
-    rows: list[object] = [(x.prompt.text, (x.chosen, x.rejected)) for x in data.pairs]
-    for row in rows or [(prompt.text, ()) for prompt in data.prompts]:
-        digest.update(json.dumps(row).encode())
+    for index, prompt in enumerate(data.prompts):
+        row = data.rows[index] if data.rows else None
+        parts = [content(prompt.text), list(map(content, row.answers if row else ()))]
+        if isinstance(row, Answer):
+            parts.append(row.is_good)
+        if with_columns:
+            parts.append(sorted((name, str(cell)) for name, cell in prompt.columns.items()))
+        digest.update(json.dumps(parts).encode())
     return digest.hexdigest()

@@ -1,6 +1,6 @@
 """RLHF: PPO that maximises r − β·KL(π ‖ π_ref). An answer is an episode, and a token a step."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -8,17 +8,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import layer_norm
 
-from keelrl.llm.data.pairs import Prompt
-from keelrl.llm.model import generation, losses
+from keelrl.llm.model import losses
 from keelrl.llm.model.forward import TokenOutputs
 from keelrl.llm.model.optimizer import Optimizer
-from keelrl.llm.model.policy_model import PolicyModel
-from keelrl.llm.model.scorers import Scorer
+from keelrl.llm.model.rollouts import Rollouts
 from keelrl.llm.model.tokenization import Example
-from keelrl.llm.settings import RLHF, AlignSettings
-
-# Each purpose has a random stream: choosing prompts, sampling answers, ordering minibatches.
-_PROMPTS, _DRAWS, _ORDER = range(3)
+from keelrl.llm.settings import RLHF
 
 
 class TokenTargets(NamedTuple):
@@ -36,23 +31,12 @@ class RLHFLearner:
     Rewards are standardised with `reference_rewards`, those of the reference model's answers.
     """
 
-    def __init__(
-        self,
-        policy: PolicyModel,
-        method: RLHF,
-        settings: AlignSettings,
-        prompts: Sequence[Prompt],
-        seed: int,
-        reward: Scorer,
-        reference_rewards: np.ndarray,
-    ) -> None:
-        assert settings.lr is not None
-        self._policy = policy
+    def __init__(self, rollouts: Rollouts, method: RLHF, reference_rewards: np.ndarray) -> None:
+        self._rollouts = rollouts
         self._method = method
-        self._settings = settings
-        self._prompts = prompts
-        self._seed = seed
-        self._reward = reward
+        self._policy = policy = rollouts.policy
+        settings = rollouts.settings
+        assert settings.lr is not None
         self._distributed = distributed = policy.forward_pass.distributed
         self._reward_mean = float(reference_rewards.mean())
         self._reward_std = float(reference_rewards.std()) or 1.0
@@ -66,19 +50,15 @@ class RLHFLearner:
 
     def update(self, step: int, lr_scale: float) -> dict[str, float]:
         """Run one PPO iteration: a rollout, then minibatch steps. Returns the training metrics."""
-        answers, rewards = self._roll_out(step)
+        answers, rewards, means = self._rollouts.sample(step)
         targets, kl = self._compute_targets(answers, rewards)
-        rng = np.random.default_rng([self._seed, _ORDER, step])
-        minibatches = min(self._method.minibatches, len(answers))
-        step_metrics = []
-        for _ in range(self._settings.epochs):
-            for batch in np.array_split(rng.permutation(len(answers)), minibatches):
-                step_metrics.append(self._gradient_step(answers, targets, batch.tolist(), lr_scale))
+        step_metrics = [
+            self._gradient_step(answers, targets, batch, lr_scale)
+            for batch in self._rollouts.minibatches(step, self._method.minibatches)
+        ]
         value_loss, clip_fraction, gradient_norm = np.mean(step_metrics, 0)
-        metrics = {
-            "reward": rewards.mean(),
+        metrics = means | {
             "kl": kl,
-            "length": np.mean([len(example.answers[0]) for example in answers]),
             "value_loss": value_loss,
             "clip_fraction": clip_fraction,
             "gradient_norm": gradient_norm,
@@ -93,20 +73,6 @@ class RLHFLearner:
         """Load what `state` returned."""
         self._policy_optimizer.restore(state)
         self._critic_optimizer.restore(state)
-
-    def _roll_out(self, step: int) -> tuple[list[Example], np.ndarray]:
-        """Sample answers to a batch of prompts. Returns them with their rewards, [answer]."""
-        tokenizer = self._policy.tokenizer
-        size = self._settings.batch_size
-        max_new_tokens = self._settings.max_new_tokens
-        rng = np.random.default_rng([self._seed, _PROMPTS, step])
-        drawn = rng.choice(len(self._prompts), size, replace=size > len(self._prompts))
-        prompts = [self._prompts[index] for index in drawn]
-        tokens = tokenizer.encode_prompts(prompts, max_new_tokens)
-        requests = generation.make_requests(tokens, max_new_tokens, self._seed, _DRAWS, step)
-        answers = generation.sample(self._policy.model, tokenizer, self._distributed, requests)
-        rewards = self._reward(prompts, list(map(tokenizer.decode_answer, tokens, answers)))
-        return [Example(x, [y]) for x, y in zip(tokens, answers, strict=True)], rewards
 
     def _values(self, outputs: TokenOutputs) -> Tensor:
         """The critic's value before each token, in units of `_reward_std`: [token]."""

@@ -1,22 +1,22 @@
 """Scorers give each answer a number. One is a classifier, a reward model or a user's function."""
 
-import inspect
-import math
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from transformers import AutoModelForSequenceClassification
 
-from keelrl.common.imports import users_traceback
-from keelrl.errors import InputError, RunError, unknown_name
+from keelrl.common.storage.align_config import REWARD_PART
+from keelrl.errors import InputError, unknown_name
 from keelrl.llm.data.pairs import Prompt, plain
 from keelrl.llm.model.distributed import Distributed
 from keelrl.llm.model.loading import ModelSource, find_model
 from keelrl.llm.model.tokenization import ChatTokenizer
 from keelrl.llm.request import ScorerSpec
-from keelrl.llm.settings import ModelSettings
+from keelrl.llm.score_functions import ScoreFunction
+from keelrl.llm.settings import GRPO, Method, ModelSettings, OnlineMethod
 
 # From prompts and their answers to one score for each: [answer].
 Scorer = Callable[[Sequence[Prompt], Sequence[str]], np.ndarray]
@@ -24,46 +24,15 @@ BATCH_SIZE = 16
 _GOOD_LABELS = ("positive", "pos", "good", "helpful", "polite", "safe", "non-toxic", "nothate")
 
 
-def accepts_arguments(function: Callable[..., object], count: int) -> bool:
-    """Whether the function can be called with `count` positional arguments."""
-    try:
-        inspect.signature(function).bind(*[""] * count)
-    except TypeError:
-        return False
-    except ValueError:  # it shows no signature, so calling it will tell
-        pass
-    return True
-
-
-def call_user_function(function: Callable[..., object], *texts: str) -> Any:
-    """Call a user's reward or judge. If it fails, raise a RunError with their traceback."""
-    try:
-        return function(*texts)
-    except Exception as error:
-        name = getattr(function, "__name__", "Your function")
-        raise RunError(f"{name} failed on {texts!r:.300}.\n{users_traceback(error)}") from None
-
-
 def make_scorer(given: ScorerSpec, settings: ModelSettings, distributed: Distributed) -> Scorer:
-    """Make a scorer from a model's name, or from a function of `(prompt, answer)`."""
+    """Make a scorer from a model's name, or from a function of `(prompt, answer)` and columns."""
     if isinstance(given, str):
         return ModelScorer(find_model(given), settings, distributed)
-    name = getattr(given, "__name__", "The function")
-    if not accepts_arguments(given, 2):
-        raise InputError(f"{name} must take (prompt, answer), and give a number.")
-
-    def score(prompt: Prompt, answer: str) -> float:
-        value = call_user_function(given, plain(prompt.text), answer)
-        try:
-            if not isinstance(value, str) and math.isfinite(value):
-                return float(value)
-        except (TypeError, ValueError):
-            pass
-        raise InputError(f"{name} gave {value!r:.60} for {answer!r:.100}. It must give a number.")
+    function = ScoreFunction(given)
 
     def scores(prompts: Sequence[Prompt], answers: Sequence[str]) -> np.ndarray:
         pairs = list(zip(prompts, answers, strict=True))
-        return np.array(distributed.map(lambda pair: [score(*pair)], pairs))
+        return np.array(distributed.map(lambda pair: [function.score(*pair)], pairs))
 
     return scores
 
@@ -149,13 +118,18 @@ def _good_label(source: ModelSource, wanted: str | None) -> int:
     return labels[wanted.lower()]
 
 
-class MinScorer:
-    """The minimum of several scorers, which a model can fool only by fooling them all."""
+class CombinedReward:
+    """One or more scorers, by name, combined into a single reward.
 
-    def __init__(self, scorers: Sequence[Scorer]) -> None:
+    With `weights` it is their weighted sum. Without, it is their minimum, which a model can fool
+    only by fooling them all.
+    """
+
+    def __init__(self, scorers: Mapping[str, Scorer], weights: Sequence[float] | None) -> None:
         self._scorers = scorers
+        self._weights = weights
         self._shifts = np.zeros((len(scorers), 1))
-        self.is_centred = False
+        self.is_centred = weights is not None or len(scorers) == 1  # only a minimum needs it
 
     def centre(self, prompts: Sequence[Prompt], answers: Sequence[str]) -> None:
         """Shift each reward model to a mean of zero on these answers.
@@ -164,9 +138,51 @@ class MinScorer:
         always be the minimum.
         """
         self.is_centred = True
-        for place, scorer in enumerate(self._scorers):
-            if len(self._scorers) > 1 and isinstance(scorer, ModelScorer):
+        for place, scorer in enumerate(self._scorers.values()):
+            if isinstance(scorer, ModelScorer):
                 self._shifts[place] = scorer(prompts, answers).mean()
 
-    def __call__(self, prompts: Sequence[Prompt], answers: Sequence[str]) -> np.ndarray:
-        return (np.array([x(prompts, answers) for x in self._scorers]) - self._shifts).min(0)
+    def __call__(self, prompts: Sequence[Prompt], answers: Sequence[str]) -> dict[str, np.ndarray]:
+        """The metric "reward" and, if there are several, each unweighted one: all [answer]."""
+        parts = np.array([x(prompts, answers) for x in self._scorers.values()]) - self._shifts
+        total = parts.min(0) if self._weights is None else np.array(self._weights) @ parts
+        named = {REWARD_PART + name: x for name, x in zip(self._scorers, parts, strict=True)}
+        return {"reward": total} | (named if len(parts) > 1 else {})
+
+
+class Scorers(NamedTuple):
+    """A run's reward and judge, if it has them."""
+
+    reward: CombinedReward | None
+    judge: Scorer | None
+
+    def __call__(self, prompts: Sequence[Prompt], answers: Sequence[str]) -> dict[str, np.ndarray]:
+        """Every score, by the name of its metric. The first answers seen centre the reward."""
+        if self.reward and not self.reward.is_centred:
+            self.reward.centre(prompts, answers)
+        scores = self.reward(prompts, answers) if self.reward else {}
+        return scores | ({"judge": self.judge(prompts, answers)} if self.judge else {})
+
+
+def make_scorers(
+    method: Method,
+    rewards: Sequence[ScorerSpec],
+    judge: ScorerSpec | None,
+    settings: ModelSettings,
+    distributed: Distributed,
+) -> Scorers:
+    """Load a run's rewards and judge. Each is a function or a model's name."""
+    reward = None
+    if isinstance(method, OnlineMethod):
+        names = [
+            Path(x).name if isinstance(x, str) else getattr(x, "__name__", "") for x in rewards
+        ]
+        named = {
+            name if name and names.count(name) == 1 else f"{name}{place}": make_scorer(
+                given, settings, distributed
+            )
+            for place, (name, given) in enumerate(zip(names, rewards, strict=True), 1)
+        }
+        equal = [1.0] * len(rewards) if isinstance(method, GRPO) else None
+        reward = CombinedReward(named, method.reward_weights or equal)
+    return Scorers(reward, None if judge is None else make_scorer(judge, settings, distributed))

@@ -4,10 +4,12 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
 from transformers import PreTrainedTokenizerBase
 
 from keelrl.errors import InputError
-from keelrl.llm.data.pairs import Prompt, Text, Turn, as_json, as_turns, plain
+from keelrl.llm.data.messages import as_dialogue
+from keelrl.llm.data.pairs import Answer, Prompt, Text, Turn, as_json, as_turns, plain
 from keelrl.llm.data.text_metrics import shared_length
 from keelrl.llm.settings import ModelSettings
 
@@ -20,6 +22,13 @@ class Example(NamedTuple):
     prompt: list[int]  # never empty, since something must predict an answer's first token
     answers: list[list[int]]
     was_cut: bool = False
+    # In a single answer, the places of the tokens that the loss counts. None is all of them.
+    targets: list[int] | None = None
+
+    def targets_in(self, per_token: Sequence[int] | np.ndarray) -> np.ndarray:
+        """From one value for each token of an answer, select those that the loss counts."""
+        values = np.asarray(per_token, int)
+        return values if self.targets is None else values[self.targets]
 
     @property
     def tokens(self) -> int:
@@ -60,6 +69,8 @@ class ChatTokenizer:
         """Whether the chat template is applied to this prompt. Some texts already contain one."""
         if not self.has_template or not isinstance(prompt.text, str):
             return self.has_template
+        if self._transcript_turns(prompt):
+            return True
         is_formatted = prompt.is_prefix or prompt.text.rstrip().endswith("Assistant:")
         has_special_tokens = self._special_pattern.search(prompt.text) is not None
         return self._settings.template == "chat" or not (is_formatted or has_special_tokens)
@@ -67,9 +78,8 @@ class ChatTokenizer:
     def prompt_text(self, prompt: Prompt) -> str:
         """The text that the model sees before it answers."""
         if self.is_chat(prompt):
-            return self._apply_template(
-                as_turns(prompt.text, "user"), prompt.place, add_generation_prompt=True
-            )
+            turns = self._transcript_turns(prompt) or as_turns(prompt.text, "user")
+            return self._apply_template(turns, prompt.place, add_generation_prompt=True)
         if isinstance(prompt.text, str):
             return prompt.text
         return plain((*prompt.text, Turn("assistant", ""))).removesuffix(" ")
@@ -77,7 +87,7 @@ class ChatTokenizer:
     def full_texts(self, prompt: Prompt, answers: Sequence[Text]) -> list[str]:
         """The prompt joined with each answer, as a user of the model would write them."""
         if self.is_chat(prompt) or not all(isinstance(x, str) for x in (prompt.text, *answers)):
-            chats = [as_turns(prompt.text, "user") + as_turns(x, "assistant") for x in answers]
+            chats = [self._chat(prompt, answer) for answer in answers]
             if self.is_chat(prompt):
                 return [self._apply_template(chat, prompt.place) for chat in chats]
             return list(map(plain, chats))
@@ -103,30 +113,16 @@ class ChatTokenizer:
         With `keep_template_end`, a chat ends just as its template ends it, which is how reward
         models are used.
         """
-        texts: list[str] = []
-        ends: list[list[int]] = []
-        for prompt, prompt_answers in zip(prompts, answers, strict=True):
-            is_chat = self.is_chat(prompt)
-            full_texts = self.full_texts(prompt, prompt_answers)
-            end = self._chat_end if is_chat else self.hf_tokenizer.eos_token
-            if keep_template_end and is_chat:
-                ends.append([])
-            else:
-                ends.append([self.hf_tokenizer.convert_tokens_to_ids(end)])
-                full_texts = [self._without_end_tokens(text) for text in full_texts]
-            texts += [self.prompt_text(prompt), *full_texts]
-        tokens = iter(self.encode(texts))
-        examples = []
-        for prompt, prompt_answers, end_ids in zip(prompts, answers, ends, strict=True):
-            start, *each = (
-                self._with_start_token(next(tokens), prompt) for _ in range(len(prompt_answers) + 1)
-            )
-            # Where tokens merge across the boundary, the merged token belongs to the answer.
-            if not (boundary := shared_length(start, *each)):
-                each = [[self._start_id, *ids] for ids in each]
-                boundary = 1
-            examples.append(self._cut(each[0][:boundary], [x[boundary:] + end_ids for x in each]))
-        return examples
+        whole = self._encode_whole(prompts, answers, keep_template_end=keep_template_end)
+        return list(map(self.cut, whole))
+
+    def encode_answers(self, rows: Sequence[Answer]) -> list[Example]:
+        """Encode single answers. Where one has several turns, only the assistant's are targets."""
+        examples = self._encode_whole([x.prompt for x in rows], [x.answers for x in rows])
+        return [
+            self.cut(x if isinstance(row.text, str) else self._with_targets(x, row))
+            for row, x in zip(rows, examples, strict=True)
+        ]
 
     def encode_prompts(self, prompts: Sequence[Prompt], answer_tokens: int) -> list[list[int]]:
         """Encode prompts for generation, truncated to leave room for `answer_tokens` more."""
@@ -155,6 +151,97 @@ class ChatTokenizer:
         )
         return whole[shared_length(before, whole) :]
 
+    def cut(self, example: Example) -> Example:
+        """Truncate an example to the limit: first the prompt's start, then the answers' ends.
+
+        A truncated answer has no end token, or the model would learn to stop in mid-sentence.
+        """
+        longest = max(map(len, example.answers))
+        if len(example.prompt) + longest <= self.limit:
+            return example
+        prompt = self._truncate_left(example.prompt, max(self.limit - longest, self.limit // 2))
+        room = self.limit - len(prompt)
+        targets = example.targets and [place for place in example.targets if place < room]
+        return Example(prompt, [ids[:room] for ids in example.answers], True, targets)
+
+    def _encode_whole(
+        self,
+        prompts: Sequence[Prompt],
+        answers: Sequence[Sequence[Text]],
+        *,
+        keep_template_end: bool = False,
+    ) -> list[Example]:
+        texts: list[str] = []
+        ends: list[list[int]] = []
+        for prompt, prompt_answers in zip(prompts, answers, strict=True):
+            is_chat = self.is_chat(prompt)
+            full_texts = self.full_texts(prompt, prompt_answers)
+            end = self._chat_end if is_chat else self.hf_tokenizer.eos_token
+            if keep_template_end and is_chat:
+                ends.append([])
+            else:
+                ends.append([self.hf_tokenizer.convert_tokens_to_ids(end)])
+                full_texts = [self._without_end_tokens(text) for text in full_texts]
+            texts += [self.prompt_text(prompt), *full_texts]
+        tokens = iter(self.encode(texts))
+        examples = []
+        for prompt, prompt_answers, end_ids in zip(prompts, answers, ends, strict=True):
+            start, *each = (
+                self._with_start_token(next(tokens), prompt) for _ in range(len(prompt_answers) + 1)
+            )
+            # Where tokens merge across the boundary, the merged token belongs to the answer.
+            if not (boundary := shared_length(start, *each)):
+                each = [[self._start_id, *ids] for ids in each]
+                boundary = 1
+            examples.append(Example(each[0][:boundary], [x[boundary:] + end_ids for x in each]))
+        return examples
+
+    def _with_targets(self, example: Example, row: Answer) -> Example:
+        """Mark the tokens of the assistant's turns, each with the token that ends it.
+
+        Templates differ in what they put around a turn, and some treat the last turn differently.
+        So a turn is found as the part of the whole text that changes when that turn is replaced.
+        """
+        turns = as_turns(row.text, "assistant")
+        tokens = example.prompt + example.answers[0]
+        (whole,) = self.full_texts(row.prompt, [turns])
+        targets: list[int] = []
+        for index, turn in enumerate(turns):
+            if turn.role != "assistant" or turn.fields.get("weight") == 0:
+                continue
+            probed = (*turns[:index], Turn("assistant", _PROBE), *turns[index + 1 :])
+            (other,) = self.full_texts(row.prompt, [probed])
+            start = shared_length(whole, other)
+            end = len(whole) - shared_length(whole[start:][::-1], other[::-1])
+            if not whole[start:end].strip():  # such as a tool call that the template leaves out
+                continue
+            if closing := re.match(rf"\s*{re.escape(self._chat_end)}", whole[end:]):
+                end += closing.end()
+            first, last = (
+                shared_length(tokens, self._with_start_token(ids, row.prompt))
+                for ids in self.encode([whole[:start], whole[:end]])
+            )
+            targets += range(first, len(tokens) if index == len(turns) - 1 else last)
+        skipped = len(example.prompt)
+        return example._replace(targets=[x - skipped for x in targets if x >= skipped])
+
+    def _transcript_turns(self, prompt: Prompt) -> tuple[Turn, ...]:
+        """The turns of a prompt that is a transcript for the chat template. Otherwise empty."""
+        text = prompt.text
+        if not (
+            self.has_template and self._settings.transcripts == "chat" and isinstance(text, str)
+        ):
+            return ()
+        if not text.rstrip().endswith("Assistant:") or self._special_pattern.search(text):
+            return ()
+        return (as_dialogue(text) or ())[:-1]
+
+    def _chat(self, prompt: Prompt, answer: Text) -> tuple[Turn, ...]:
+        earlier = self._transcript_turns(prompt)
+        if earlier and isinstance(answer, str):
+            return as_dialogue(plain(prompt.text) + answer) or ()
+        return (earlier or as_turns(prompt.text, "user")) + as_turns(answer, "assistant")
+
     @property
     def _start_id(self) -> int:
         start = self.hf_tokenizer.bos_token_id
@@ -172,17 +259,6 @@ class ChatTokenizer:
     def _without_end_tokens(self, text: str) -> str:
         ending = self._ending.search(text, max(len(text) - 500, 0))
         return text[: ending.start()] if ending else text
-
-    def _cut(self, prompt: list[int], answers: list[list[int]]) -> Example:
-        """Truncate an example to the limit: first the prompt's start, then the answers' ends.
-
-        A truncated answer has no end token, or the model would learn to stop in mid-sentence.
-        """
-        longest = max(map(len, answers))
-        if len(prompt) + longest <= self.limit:
-            return Example(prompt, answers)
-        prompt = self._truncate_left(prompt, max(self.limit - longest, self.limit // 2))
-        return Example(prompt, [ids[: self.limit - len(prompt)] for ids in answers], True)
 
     def _truncate_left(self, prompt: list[int], max_tokens: int) -> list[int]:
         """Keep the prompt's last tokens, and its start token if it has one."""
@@ -202,7 +278,7 @@ class ChatTokenizer:
         except Exception as error:
             raise InputError(
                 f"The model's chat template refuses {place}: {error}. Fix that row, or use "
-                "--set template=none."
+                "--set template=none, or for a Human:/Assistant: text --set transcripts=text."
             ) from None
 
     def _end_of_turn(self) -> str:

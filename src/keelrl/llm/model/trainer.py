@@ -20,13 +20,17 @@ from keelrl.common.storage.run_folder import RunFolder
 from keelrl.errors import RunError
 from keelrl.llm.doctor.overoptimization import is_best_fallback, overoptimization_point
 from keelrl.llm.launch import AlignJob
-from keelrl.llm.model.evaluator import AlignEvaluator, EvalSet
+from keelrl.llm.model.evaluation_plan import SHOWN_ANSWERS
+from keelrl.llm.model.evaluator import AlignEvaluator
+from keelrl.llm.model.feedback_learner import FeedbackLearner
+from keelrl.llm.model.feedback_metrics import labels_of
+from keelrl.llm.model.grpo import GRPOLearner
 from keelrl.llm.model.optimizer import lr_multiplier
 from keelrl.llm.model.policy_model import PolicyModel
-from keelrl.llm.model.preference_learner import PairLearner
 from keelrl.llm.model.resolve import ResolvedAlignRun
 from keelrl.llm.model.rlhf import RLHFLearner
-from keelrl.llm.settings import RLHF
+from keelrl.llm.model.rollouts import Rollouts
+from keelrl.llm.settings import GRPO, OfflineMethod
 from keelrl.runs.events import Event, JobChannel
 
 
@@ -62,7 +66,13 @@ class AlignTrainer:
             is_reward_model=resolved.config.algo == "reward",
             seed=seed,
         )
-        self._evaluator = self._make_evaluator(resolved.selection)
+        self._evaluator = AlignEvaluator(
+            self._policy,
+            resolved.method,
+            resolved.plan.selection,
+            resolved.scorers,
+            max_new_tokens=resolved.settings.max_new_tokens,
+        )
         self._learner = self._make_learner()
         self._rows: list[dict[str, float]] = []  # of metrics.csv, one for each update so far
         # "figures" is the stored name for an evaluation's metrics.
@@ -102,26 +112,19 @@ class AlignTrainer:
     def _seconds(self) -> float:
         return time.monotonic() - self._started_at
 
-    def _make_evaluator(self, eval_set: EvalSet) -> AlignEvaluator:
-        run = self._resolved
-        return AlignEvaluator(self._policy, run.method, run.settings, eval_set, run.scorers)
-
-    def _make_learner(self) -> PairLearner | RLHFLearner:
-        run = self._resolved
-        if not isinstance(run.method, RLHF):
-            examples = run.training.examples
-            return PairLearner(self._policy, run.method, run.settings, examples, self._seed)
-        reference_answers = self._evaluator.reference.answers
-        assert reference_answers
-        return RLHFLearner(
-            self._policy,
-            run.method,
-            run.settings,
-            run.training.prompts,
-            self._seed,
-            run.scorers["reward"],
-            reference_answers.values["reward"],
-        )
+    def _make_learner(self) -> FeedbackLearner | RLHFLearner | GRPOLearner:
+        run, data = self._resolved, self._resolved.training
+        if isinstance(run.method, OfflineMethod):
+            labels = labels_of(data.rows)
+            return FeedbackLearner(
+                self._policy, run.method, run.settings, data.examples, labels, self._seed
+            )
+        reward, reference_answers = run.scorers.reward, self._evaluator.reference.answers
+        assert reward and reference_answers
+        rollouts = Rollouts(self._policy, run.settings, data.prompts, reward, self._seed)
+        if isinstance(run.method, GRPO):
+            return GRPOLearner(rollouts, run.method)
+        return RLHFLearner(rollouts, run.method, reference_answers.values["reward"])
 
     def _event(
         self, kind: Literal["metrics", "evaluation", "end"], values: Mapping[str, object]
@@ -138,7 +141,7 @@ class AlignTrainer:
     def _is_evaluation_due(self, step: int) -> bool:
         """Evaluations are spread evenly over the first budget, and keep that spacing after it."""
         budget = self._resolved.config.first_steps
-        count = min(self._resolved.settings.evaluations, budget)
+        count = min(self._resolved.plan.evaluations, budget)
         return (step + 1) * count // budget > step * count // budget
 
     def _evaluate(self) -> bool:
@@ -160,7 +163,15 @@ class AlignTrainer:
 
     def _finish(self, ended: str) -> None:
         """Evaluate on the test set, and write the model and the seed's result."""
-        evaluation = self._make_evaluator(self._resolved.test).evaluate_final()
+        run = self._resolved
+        evaluation = AlignEvaluator(
+            self._policy,
+            run.method,
+            run.plan.test,
+            run.scorers,
+            max_new_tokens=run.plan.max_new_tokens,
+            shown=SHOWN_ANSWERS,
+        ).evaluate_final()
         if not self._distributed.is_main_process:
             return
         folder = self._folder

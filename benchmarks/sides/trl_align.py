@@ -1,4 +1,4 @@
-"""TRL's DPO at keelrl's settings. Its gradient checkpointing is off, which makes it faster."""
+"""One of TRL's trainers at keelrl's settings. Gradient checkpointing is off, which is faster."""
 
 import json
 import sys
@@ -6,12 +6,13 @@ import tempfile
 import time
 from pathlib import Path
 
+import trl
 from datasets import Dataset
 from peft import LoraConfig
 from transformers import TrainerCallback
-from trl import DPOConfig, DPOTrainer
 
-from benchmarks.alignment.pace import report
+from benchmarks.alignment.pace import GROUP_SIZE, LR, NEW_TOKENS, report
+from benchmarks.alignment.tasks import is_right
 
 
 class Clock(TrainerCallback):
@@ -22,14 +23,23 @@ class Clock(TrainerCallback):
         self.ends.append(time.perf_counter())
 
 
+def reward(prompts, completions, solution, **_):
+    return list(map(float, map(is_right, prompts, completions, solution)))
+
+
 if __name__ == "__main__":
     job, clock = json.loads(sys.argv[1]), Clock()
+    name, settings, options = job["algo"].upper(), {}, {}
+    if name == "GRPO":
+        settings = {"num_generations": GROUP_SIZE, "max_completion_length": NEW_TOKENS}
+        settings |= {"loss_type": "grpo", "beta": 0.0}
+        options = {"reward_funcs": reward}
     with tempfile.TemporaryDirectory() as out:
-        config = DPOConfig(
+        config = getattr(trl, f"{name}Config")(
             out,
             per_device_train_batch_size=job["batch"],
-            num_train_epochs=1,
-            learning_rate=1e-4,
+            max_steps=job["steps"],
+            learning_rate=LR,
             model_init_kwargs={"dtype": "float32"},
             bf16=False,
             use_cpu=True,
@@ -37,12 +47,14 @@ if __name__ == "__main__":
             save_strategy="no",
             report_to="none",
             disable_tqdm=True,
+            **settings,
         )
-        DPOTrainer(
+        getattr(trl, f"{name}Trainer")(
             job["model"],
             args=config,
             train_dataset=Dataset.from_list(json.loads(Path(job["file"]).read_text())),
             peft_config=LoraConfig(r=8, lora_alpha=16, target_modules="all-linear"),
             callbacks=[clock],
+            **options,
         ).train()
     report(clock.ends, job["batch"])

@@ -1,0 +1,97 @@
+"""Calls a user's reward or judge function, with the columns that it asks for by name."""
+
+import inspect
+import math
+from collections.abc import Callable, Collection
+from typing import Any
+
+from keelrl.common.formatting import column_name, listed
+from keelrl.common.imports import users_traceback
+from keelrl.errors import InputError, RunError
+from keelrl.llm.data.pairs import Prompt, plain
+
+
+def accepts_arguments(function: Callable[..., object], count: int) -> bool:
+    """Whether the function can be called with `count` positional arguments."""
+    try:
+        inspect.signature(function).bind(*[""] * count)
+    except TypeError:
+        return False
+    except ValueError:  # it shows no signature, so calling it will tell
+        pass
+    return True
+
+
+def call_user_function(function: Callable[..., object], /, *texts: str, **columns: object) -> Any:
+    """Call a user's reward or judge. If it fails, raise a RunError with their traceback."""
+    try:
+        return function(*texts, **columns)
+    except Exception as error:
+        name = getattr(function, "__name__", "Your function")
+        given = f"{texts!r:.300}" + (f" with {columns!r:.200}" if columns else "")
+        raise RunError(f"{name} failed on {given}.\n{users_traceback(error)}") from None
+
+
+class ScoreFunction:
+    """A function of a prompt and an answer. Any further parameters name columns of the row."""
+
+    def __init__(self, function: Callable[..., object]) -> None:
+        self._function = function
+        self.name = getattr(function, "__name__", "The function")
+        try:
+            signature = inspect.signature(function)
+        except ValueError:  # it shows no signature, so calling it will tell
+            signature = inspect.signature(lambda prompt, answer, /: 0)
+        try:
+            texts = signature.bind_partial("", "").arguments
+        except TypeError:
+            raise InputError(
+                f"{self.name} must take (prompt, answer), then any columns by name, and give one "
+                "number. It is called once for each answer."
+            ) from None
+        parameters = signature.parameters.values()
+        self._taken = {
+            x.name for x in parameters if x.name in texts and x.kind != x.POSITIONAL_ONLY
+        }
+        self._takes_all = any(x.kind == x.VAR_KEYWORD for x in parameters)
+        self._named = [
+            x
+            for x in parameters
+            if x.name not in texts and x.kind in (x.POSITIONAL_OR_KEYWORD, x.KEYWORD_ONLY)
+        ]
+
+    def keywords(self, columns: Collection[str]) -> dict[str, str]:
+        """Map each keyword that the function will get to its column. Refuses a missing column."""
+        keywords = {x.name: column_name(x.name) for x in self._named}
+        for parameter in self._named:
+            if keywords[parameter.name] in columns:
+                continue
+            if parameter.default is parameter.empty:
+                raise InputError(
+                    f"{self.name} must take (prompt, answer), then any columns by name, but the "
+                    f"file has no column {parameter.name!r}. Beside the prompt it has "
+                    f"{listed(list(columns), 12) if columns else 'none'}. Rename the parameter, "
+                    "or give it a default."
+                )
+            del keywords[parameter.name]
+        if self._takes_all:
+            rest = (x for x in columns if x not in self._taken and x not in keywords.values())
+            keywords |= {name: name for name in rest}
+        return keywords
+
+    def hidden_columns(self, columns: Collection[str]) -> list[str]:
+        """The columns that `**others` cannot get, as the first two parameters have their names."""
+        return [name for name in columns if name in self._taken and self._takes_all]
+
+    def score(self, prompt: Prompt, answer: str) -> float:
+        cells = {key: prompt.columns[name] for key, name in self.keywords(prompt.columns).items()}
+        value = call_user_function(self._function, plain(prompt.text), answer, **cells)
+        try:
+            if not isinstance(value, str) and math.isfinite(value):
+                return float(value)
+        except (TypeError, ValueError):
+            pass
+        raise InputError(
+            f"{self.name} gave {value!r:.60} for {answer!r:.100}. It must give a number, for "
+            "one answer at a time."
+        )

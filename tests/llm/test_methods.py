@@ -1,0 +1,258 @@
+"""SFT, KTO and GRPO as a user runs them, and the choice among the methods."""
+
+import json
+import math
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from peft import LoraConfig, get_peft_model
+from transformers import AutoModelForCausalLM, AutoModelForSequenceClassification, AutoTokenizer
+
+import keelrl
+from keelrl.llm.data.pairs import Answer, Prompt
+from keelrl.llm.model.distributed import Distributed
+from keelrl.llm.model.feedback_metrics import measure_rows
+from keelrl.llm.model.scorers import make_scorer
+from keelrl.llm.model.tokenization import Example
+from keelrl.llm.settings import KTO, ModelSettings
+from tests.helpers import codes, history, metrics
+from tests.llm import files, tiny
+from tests.llm.tiny import align
+
+GRPO = {"batch_size": 8, "group_size": 4}
+
+
+def after(run, name):
+    return run.summary["evaluation"]["after"][name]
+
+
+def demonstrations():
+    return [{"prompt": x["prompt"], "completion": x["chosen"]} for x in tiny.polite_rows()]
+
+
+def labelled(good_every=2, count=240):
+    rows = [(row, i % good_every == 0) for i, row in enumerate(tiny.polite_rows(count))]
+    return [
+        {"prompt": x["prompt"], "completion": x["chosen" if good else "rejected"], "label": good}
+        for x, good in rows
+    ]
+
+
+def questions():
+    return [{"question": x["prompt"], "answer": "cat", "id": 7} for x in tiny.polite_rows()]
+
+
+def notes_of(**options):
+    notes = []
+    run = align(callbacks=[lambda x: notes.extend(x.values.get("notes", []))], **options)
+    return run, "\n".join(notes)
+
+
+@pytest.mark.parametrize(
+    ("algo", "rows", "reward"),
+    [
+        ("dpo", tiny.polite_rows, None),
+        ("sft", demonstrations, None),
+        ("kto", labelled, None),
+        ("grpo", questions, files.vowels),
+    ],
+)
+def test_the_layout_chooses_the_method_whose_result_plain_transformers_loads(algo, rows, reward):
+    run, notes = notes_of(
+        algo=None, file=files.write(rows()), reward=reward, settings={"report": True}
+    )
+    assert run.summary["algo"] == algo and f"so the method is {algo}" in notes
+    assert "no-diagnosis" not in codes(run) and Path(run.summary["report"]).exists()
+    ids = AutoTokenizer.from_pretrained(run.summary["model"])("the cat", return_tensors="pt")
+    tuned, untuned = (
+        AutoModelForCausalLM.from_pretrained(x)(**ids).logits
+        for x in (run.summary["model"], "llama")
+    )
+    assert (tuned - untuned).abs().max() > 0.01
+
+
+def test_prompts_alone_ask_for_a_reward():
+    Path("prompts.txt").write_text("the cat\nthe dog\nthe mat\n")
+    with pytest.raises(keelrl.InputError, match="grpo needs --reward"):
+        align(None, file="prompts.txt")
+
+
+def test_sft_s_loss_is_transformers_own_on_the_assistant_s_turns():
+    base = tiny.model(template=tiny.CHAT)
+    chat = files.chat("the dog", "cat sat", "red hill", "please")
+    rows = [{"messages": chat}] * 3
+    rows += [{"messages": files.chat(x, "no")} for x in ("a", "b", "c", "d")]
+    whole = {"batch_size": 100, "test_share": 0.01, "selection_share": 0.01}
+    run = align("sft", 1, whole, base, files.write(rows))
+    model, words = (x.from_pretrained(base) for x in (AutoModelForCausalLM, AutoTokenizer))
+
+    def total_and_count(messages):
+        ids, labels = [words.bos_token_id], [-100]
+        for message in messages:
+            parts = f"<|{message['role']}|>", f"{message['content']}<|end|>", "\n"
+            for place, part in enumerate(parts):
+                tokens = words(part, add_special_tokens=False)["input_ids"]
+                ids += tokens
+                labels += (
+                    tokens if (place, message["role"]) == (1, "assistant") else [-100] * len(tokens)
+                )
+        count = sum(x != -100 for x in labels)
+        return model(torch.tensor([ids]), labels=torch.tensor([labels])).loss.item() * count, count
+
+    held_out = [x["prompt"] for x in run.summary["evaluation"]["generations"]]
+    assert run.summary["sizes"]["training"] == 5 and "the dog" not in held_out
+    rest = [x for x in rows if x["messages"][0]["content"] not in held_out]
+    parts = np.array([total_and_count(x["messages"]) for x in rest])
+    # One of the short rows went to the selection part.
+    candidates = [np.divide(*(parts.sum(0) - left_out)) for left_out in parts[3:]]
+    assert min(abs(metrics(run)[0]["loss"] - x) for x in candidates) < 1e-4
+
+
+@pytest.mark.slow
+def test_sft_learns_the_examples_and_its_result_starts_every_other_method():
+    run = align("sft", 30, file=files.write(demonstrations(), "examples.jsonl"))
+    assert after(run, "log_likelihood_gain")["ci95"][0] > 0.5
+    assert "answers more like the examples" in run.verdict
+    assert not {"runaway-kl", "length-inflation"} & set(codes(run))
+    ids = torch.tensor([[0, 70, 71]])
+    start = AutoModelForCausalLM.from_pretrained(run.summary["model"]).model(ids)[0]
+    for algo in ("sft", "dpo", "kto", "reward", "rlhf", "grpo"):
+        reward = files.vowels if algo in ("rlhf", "grpo") else None
+        folder = align(algo, 1, {"lr": 0}, run.path, reward=reward).summary["model"]
+        loader = AutoModelForSequenceClassification if algo == "reward" else AutoModelForCausalLM
+        assert torch.allclose(loader.from_pretrained(folder).model(ids)[0], start, atol=1e-4), algo
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("good_every", [2, 6])
+def test_kto_learns_from_labels_balanced_or_not(good_every):
+    run = align("kto", 40, {"test_share": 0.4}, file=files.write(labelled(good_every)))
+    assert after(run, "accuracy")["ci95"][0] > 0.6
+    assert run.summary["evaluation"]["before"]["accuracy"]["value"] == 0.5
+    assert after(run, "chosen_shift")["value"] > 0 > after(run, "rejected_shift")["value"]
+    settings = json.loads((run.path / "config.json").read_text())["settings"]
+    assert settings["good_weight"] / settings["bad_weight"] == pytest.approx(
+        good_every - 1, rel=0.3
+    )
+
+
+def test_kto_starts_at_one_half_and_random_labels_are_no_gain():
+    rows = [
+        row | {"completion": row["completion"].replace("idiot", "please")} for row in labelled()
+    ]
+    run = align("kto", 20, {"good_weight": 1, "bad_weight": 1}, file=files.write(rows))
+    assert metrics(run)[0]["loss"] == pytest.approx(0.5, abs=1e-5)
+    assert "no-clear-gain" in codes(run)
+
+
+@pytest.mark.parametrize("flip", [False, True])
+def test_kto_s_accuracy_is_the_area_under_the_curve(flip):
+    changes, labels = np.array([[3.0], [1], [2], [1], [0]]), [True, True, False, False, False]
+    rows = [Answer(Prompt(str(i), ""), "a", good != flip) for i, good in enumerate(labels)]
+    found = measure_rows(KTO(), rows, [Example([0], [[1]])] * 5, changes, 0 * changes)["accuracy"]
+    assert (found["value"], found["count"]) == (0.25 if flip else 0.75, 2)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("loss", ["grpo", "dr_grpo"])
+def test_grpo_learns_each_row_s_own_answer(loss):
+    rng = np.random.default_rng(0)
+    words = rng.choice(["cat", "dog"], 200)
+    rows = [{"question": f"{tiny.sentence(rng, 4)} {x}", "answer": x} for x in words]
+    # It starts from a model that mostly says the wrong word.
+    other = {"cat": "dog", "dog": "cat"}
+    guesses = [x | {"answer": other[x["answer"]]} if rng.random() < 0.7 else x for x in rows]
+    fast = {"lora": False, "lr": 1e-3, "evaluations": 1, "batch_size": 32, "max_new_tokens": 2}
+    base = tiny.model(initializer_range=0.02)
+    start = align("sft", 25, fast | {"lr": 1e-2}, base, files.write(guesses, "guesses.jsonl"))
+
+    def is_right(prompt, completion, answer):
+        return completion.strip() == answer
+
+    run = align(None, 40, fast | {"loss": loss}, start.path, files.write(rows), reward=is_right)
+    assert run.summary["evaluation"]["before"]["reward"]["value"] < 0.5
+    assert after(run, "reward")["value"] > 0.9 and after(run, "reward_gain")["ci95"][0] > 0
+
+
+def test_rewards_get_columns_by_name_and_are_weighted_and_logged_one_by_one():
+    seen = []
+
+    def checked(prompt, completion, *, answer, bonus=2):
+        seen.append(answer)
+        return bonus
+
+    def everything(prompt, answer, **others):
+        seen.append(json.dumps(others))
+        return 1
+
+    settings = GRPO | {"reward_weights": [1, -0.5, 3]}
+    rewards = [files.vowels, checked, everything]
+    run, notes = notes_of(
+        algo="grpo", file=files.write(questions()), reward=rewards, settings=settings
+    )
+    assert set(seen) == {"cat", '{"id": 7}'} and "column answer cannot reach everything" in notes
+    for row in metrics(run):
+        assert (row["reward/checked"], row["reward/everything"]) == (2, 1)
+        assert row["reward"] == pytest.approx(row["reward/vowels"] - 1 + 3)
+    assert after(run, "reward/checked")["value"] == 2
+
+
+def test_columns_that_no_function_takes_are_named_and_equal_rewards_change_nothing():
+    file = files.write(questions())
+    run, notes = notes_of(algo="grpo", file=file, reward=lambda prompt, answer: 0.1, settings=GRPO)
+    assert "not used: answer and id" in notes and "equal-rewards" in codes(run)
+    assert after(run, "kl")["value"] == 0
+
+
+@pytest.mark.slow
+def test_grpo_s_gradient_does_not_depend_on_how_it_is_computed():
+    ways = {}, {"micro_batch": 3}, {"gradient_checkpointing": True}, {"share_prompts": False}
+    plain, *others = (
+        [x["gradient_norm"] for x in metrics(align("grpo", 3, GRPO | own, reward=files.vowels))]
+        for own in ways
+    )
+    assert min(plain) > 0 and others == [pytest.approx(plain, rel=1e-3)] * 3
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("algo", ["sft", "kto", "grpo"])
+def test_a_killed_run_resumes_to_the_same_result(algo):
+    options = {"reward": f"{files.__file__}:vowels"} if algo == "grpo" else {}
+    whole = align(algo, 5, {"checkpoint_seconds": 0}, **options)
+    options |= {"algo": algo, "steps": 5, "out": "killed"}
+    options["settings"] = tiny.BRIEF | {"lr": 3e-3, "checkpoint_seconds": 0}
+    script = (
+        "import os, keelrl\n"
+        "kill = lambda x: x.kind == 'metrics' and x.step == 3 and os.kill(os.getpid(), 9)\n"
+        f"keelrl.align('llama', 'pairs.jsonl', callbacks=[kill], **{options})"
+    )
+    assert subprocess.run([sys.executable, "-c", script]).returncode == -signal.SIGKILL
+    steps = []
+    resumed = keelrl.resume(
+        "killed", callbacks=[lambda x: x.kind == "metrics" and steps.append(x.step)]
+    )
+    assert steps == [3, 4, 5] and history(resumed) == history(whole)
+    assert resumed.summary["evaluation"] == whole.summary["evaluation"]
+
+
+@pytest.mark.parametrize(("kind", "labels"), [("llama", 1), ("gpt2", 2)])
+def test_a_peft_reward_model_scores_as_it_does_in_peft(kind, labels):
+    base = tiny.model(kind)
+    classifier = AutoModelForSequenceClassification.from_pretrained(base, num_labels=labels)
+    config = LoraConfig(task_type="SEQ_CLS", init_lora_weights=False, fan_in_fan_out=kind == "gpt2")
+    model = get_peft_model(classifier, config).eval()
+    model.save_pretrained("adapter")
+    settings = ModelSettings(precision="fp32", device="cpu", reward_label="label_1")
+    score = make_scorer("adapter", settings, Distributed(settings))
+    ids = AutoTokenizer.from_pretrained(base)("the cat sat</s>", return_tensors="pt")
+    logits = model(**ids).logits[0].tolist()
+    expected = logits[0] if labels == 1 else logits[1] - logits[0]
+    assert score([Prompt("the", "")], ["cat sat"]) == pytest.approx([expected], abs=1e-4)
+    assert not math.isclose(expected, 0, abs_tol=1e-3)
+    with pytest.raises(keelrl.InputError, match="is a classifier, not a causal"):
+        align(base="adapter")
