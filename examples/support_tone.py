@@ -3,6 +3,8 @@
     python examples/support_tone.py [MODEL]                      # every step, in a temporary folder
     python examples/support_tone.py --write-pairs pairs.jsonl    # only write the pairs
 
+--write-chats and --write-thumbs write the same answers as conversations, and as labelled answers.
+
 Fine-tuning needs the llm extra. See docs/guides/from-preferences.md.
 """
 
@@ -37,17 +39,40 @@ CURT = [
 ]
 
 
+def make_pairs():
+    rng = random.Random(0)
+    for thing, trouble, greeting in product(THINGS.split(), TROUBLES, GREETINGS):
+        yield {
+            "prompt": greeting + trouble.format(thing),
+            "chosen": rng.choice(WARM).format(thing),
+            "rejected": rng.choice(CURT).format(thing),
+        }
+
+
+def write_rows(path, rows):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+
+
 def write_pairs(path):
     """Write 300 preference pairs as JSON Lines."""
-    rng = random.Random(0)
-    with path.open("w") as file:
-        for thing, trouble, greeting in product(THINGS.split(), TROUBLES, GREETINGS):
-            pair = {
-                "prompt": greeting + trouble.format(thing),
-                "chosen": rng.choice(WARM).format(thing),
-                "rejected": rng.choice(CURT).format(thing),
-            }
-            print(json.dumps(pair), file=file)
+    write_rows(path, make_pairs())
+
+
+def write_chats(path):
+    """Write 300 conversations, each with a warm answer."""
+    roles = {"user": "prompt", "assistant": "chosen"}
+    chats = ([{"role": role, "content": x[roles[role]]} for role in roles] for x in make_pairs())
+    write_rows(path, ({"messages": chat} for chat in chats))
+
+
+def write_thumbs(path):
+    """Write 300 single answers, of which a quarter are curt and got a thumb down."""
+    rows = []
+    for index, pair in enumerate(make_pairs()):
+        side, thumb = ("chosen", "up") if index % 4 else ("rejected", "down")
+        rows.append({"prompt": pair["prompt"], "response": pair[side], "thumb": thumb})
+    write_rows(path, rows)
 
 
 def warmth(prompt, answer):
@@ -70,10 +95,12 @@ def run_every_step(model):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description="Fine-tune a language model on made-up pairs.")
     parser.add_argument("model", nargs="?", default="HuggingFaceTB/SmolLM2-135M-Instruct")
-    parser.add_argument("--write-pairs", type=Path, metavar="FILE", help="only write the pairs")
-    arguments = parser.parse_args()
-    if arguments.write_pairs:
-        arguments.write_pairs.parent.mkdir(parents=True, exist_ok=True)
-        write_pairs(arguments.write_pairs)
+    writers = {"pairs": write_pairs, "chats": write_chats, "thumbs": write_thumbs}
+    for kind in writers:
+        parser.add_argument(f"--write-{kind}", type=Path, metavar="FILE", help="only write these")
+    arguments = vars(parser.parse_args())
+    if wanted := [kind for kind in writers if arguments[f"write_{kind}"]]:
+        for kind in wanted:
+            writers[kind](arguments[f"write_{kind}"])
     else:
-        run_every_step(arguments.model)
+        run_every_step(arguments["model"])

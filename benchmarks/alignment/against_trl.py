@@ -7,9 +7,10 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from benchmarks.alignment import material, tasks
+from benchmarks.alignment import material
 from benchmarks.alignment.material import CHAT_MODEL, Row
 from benchmarks.launch import CORES, run_side
+from examples.number_tasks import rows_of
 from keelrl.llm.data.cleaning import write_rows
 from keelrl.llm.data.pairs import Prompt
 from keelrl.llm.data.splits import split
@@ -23,7 +24,7 @@ RACES: dict[str, tuple[str, Callable[[], list[Row]], int, int]] = {
     "sft, long answers": ("sft", material.long_demonstrations, 8, 5),
     "kto": ("kto", material.labelled_answers, 8, 13),
     "dpo": ("dpo", material.pairs, 8, 13),
-    "grpo": ("grpo", partial(tasks.rows_of, "largest"), 32, 4),
+    "grpo": ("grpo", partial(rows_of, "largest"), 32, 4),
 }
 
 

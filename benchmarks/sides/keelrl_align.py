@@ -8,8 +8,8 @@ from contextlib import suppress
 
 import keelrl
 from benchmarks.alignment.pace import GROUP_SIZE, LR, NEW_TOKENS, report
-from benchmarks.alignment.tasks import is_right
 from benchmarks.window import WindowClosedError
+from examples.number_tasks import is_right
 
 if __name__ == "__main__":
     job, ends = json.loads(sys.argv[1]), []

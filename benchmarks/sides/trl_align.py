@@ -12,7 +12,7 @@ from peft import LoraConfig
 from transformers import TrainerCallback
 
 from benchmarks.alignment.pace import GROUP_SIZE, LR, NEW_TOKENS, report
-from benchmarks.alignment.tasks import is_right
+from examples.number_tasks import is_right
 
 
 class Clock(TrainerCallback):

@@ -35,6 +35,10 @@ SUBSTITUTIONS = {
         # At a share of 1%, a verdict takes thousands of customers.
         "range(200, 6200)": "range(200, 400)",
     },
+    "from-feedback": {
+        "HuggingFaceTB/SmolLM2-135M-Instruct": TINY_MODEL,
+        "--out runs/checked": "--steps 2 --set max_new_tokens=4 --out runs/checked",
+    },
     "from-preferences": {
         # The real model needs a download and minutes of training.
         "HuggingFaceTB/SmolLM2-135M-Instruct": TINY_MODEL,

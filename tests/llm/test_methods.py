@@ -168,8 +168,7 @@ def test_grpo_learns_each_row_s_own_answer(loss):
     other = {"cat": "dog", "dog": "cat"}
     guesses = [x | {"answer": other[x["answer"]]} if rng.random() < 0.7 else x for x in rows]
     fast = {"lora": False, "lr": 1e-3, "evaluations": 1, "batch_size": 32, "max_new_tokens": 2}
-    base = tiny.model(initializer_range=0.02)
-    start = align("sft", 25, fast | {"lr": 1e-2}, base, files.write(guesses, "guesses.jsonl"))
+    start = align("sft", 25, fast | {"lr": 1e-2}, file=files.write(guesses, "guesses.jsonl"))
 
     def is_right(prompt, completion, answer):
         return completion.strip() == answer
