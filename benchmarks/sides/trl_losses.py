@@ -51,6 +51,9 @@ if __name__ == "__main__":
         found["sft"] = trainer.compute_loss(*batch).item()
         config = trl.KTOConfig(beta=0.1, undesirable_weight=1.5, **shared)
         trainer, batch = prepared(trl.KTOTrainer, config, "kto", ref_model=untuned())
+        # TRL shuffles the rows, and the estimate of the KL depends on their order.
+        shuffled = trainer.train_dataset.select_columns(list(rows["kto"][0])).to_list()
+        Path(job["files"]["kto"]).write_text(json.dumps(shuffled))
         found["kto"] = trainer.compute_loss(*batch).item()
         found["kto's KL"] = next(x["kl"][-1] for x in trainer._metrics.values() if x["kl"])
         config = trl.DPOConfig(beta=0.1, **shared)

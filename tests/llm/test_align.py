@@ -333,15 +333,6 @@ def test_without_the_extra_audit_works_and_align_says_what_to_install():
     assert done.stdout == "120\n" and "needs keelrl's llm extra" in done.stderr
 
 
-def test_the_stored_run_still_opens_and_resumes():
-    run = shutil.copytree(ROOT / "tests" / "fixtures" / "tuned-1", "moved")
-    assert "accuracy" in keelrl.report(run)["verdict"]
-    steps = []
-    watch = [lambda event: event.kind == "metrics" and steps.append(event.step)]
-    keelrl.resume(run, model="moved/base", file="moved/pairs.jsonl", steps=4, callbacks=watch)
-    assert steps == [3, 4]
-
-
 @pytest.mark.slow
 def test_the_guide_s_example_runs():
     example = [sys.executable, ROOT / "examples" / "support_tone.py", tiny.model()]

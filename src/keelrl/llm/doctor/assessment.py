@@ -18,9 +18,9 @@ class AlignAssessment(TypedDict):
 def assess_align_run(run: "AlignRun") -> AlignAssessment:
     """Run the doctor on every seed of a fine-tuning run."""
     # These import pydantic, which code that only needs `AlignAssessment` should not wait for.
-    import keelrl.llm.doctor.rules  # noqa: F401 (importing it registers the rules)
     from keelrl.analysis.doctor.diagnosis import SeedSymptom, merge_by_code
     from keelrl.analysis.doctor.rule import apply_rules
+    from keelrl.llm.doctor import rules, shortcuts  # noqa: F401 (importing registers the rules)
     from keelrl.llm.doctor.seed_view import AlignSeedView
     from keelrl.llm.doctor.verdict import write_verdict
 

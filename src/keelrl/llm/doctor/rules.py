@@ -3,28 +3,23 @@
 Each code has an entry in docs/reference/align.md, and a test in tests/llm/test_doctor.py.
 """
 
-import math
-from collections.abc import Sequence
-from itertools import permutations
 
 from keelrl.analysis.doctor.remedies import Remedy
 from keelrl.analysis.doctor.rule import Symptom, rule
-from keelrl.analysis.stats.intervals import wilson_interval
 from keelrl.common.formatting import percent, rough, span
 from keelrl.common.storage.align_config import REWARD_PART
-from keelrl.common.storage.align_history import AlignEvaluation, Metric
+from keelrl.common.storage.align_history import AlignEvaluation
 from keelrl.llm.doctor.overoptimization import fluency, independent_score, overoptimization_point
-from keelrl.llm.doctor.seed_view import AlignSeedView, describe_accuracy
+from keelrl.llm.doctor.seed_view import AlignSeedView
+from keelrl.llm.doctor.shortcuts import BALANCE
 
 SOME_FALL, STEEP_FALL = 0.1, 0.5  # in the chosen answers' log-probability per token
 HUGE_MARGIN = 5.0
 RUNAWAY_KL = 0.75  # per token
 LENGTH_GROWTH, PERPLEXITY_GROWTH = 1.3, 1.25  # times the value before fine-tuning
-LENGTH_GAP = 0.25  # in accuracy, between pairs that differ in which answer is longer
 MOSTLY_EQUAL = 0.8  # the share of GRPO's groups
 # These are meant to take the model far from its old answers, and to answers that may be alike.
 _UNANCHORED = ("sft", "grpo")
-_BALANCE = "the pairs with `keelrl audit FILE --out clean.jsonl`"
 _SCORE_NAMES = {
     "judge": "the judge's score",
     "fluency": "fluency",
@@ -120,9 +115,9 @@ def length_inflation(view: AlignSeedView) -> Symptom | None:
     elif view.config.algo == "kto":
         fix = "add long answers that are bad, and short ones that are good"
     elif view.config.algo == "dpo":
-        fix = f"balance {_BALANCE}, or use --algo simpo"
+        fix = f"balance {BALANCE}, or use --algo simpo"
     else:
-        fix = f"balance {_BALANCE}"
+        fix = f"balance {BALANCE}"
     return Symptom(
         f"The model's answers grew {view.describe_change('length')} tokens, and "
         f"{percent(view.now('unfinished'))} of them are cut off at max_new_tokens.",
@@ -234,78 +229,4 @@ def no_clear_gain(view: AlignSeedView) -> Symptom | None:
         advice="If the training curves are flat too, raise lr or --steps. If not, it takes more "
         "data.",
         metric=view.config.score,
-    )
-
-
-@rule("length-shortcut", AlignSeedView)
-def length_shortcut(view: AlignSeedView) -> Symptom | None:
-    if not view.seed.result or not view.is_better:
-        return None
-    buckets = view.seed.result.evaluation.by_length
-    fix = f"Balance {_BALANCE}."
-    if view.config.algo == "kto":
-        fix = "Add answers until the good and the bad ones are about as long."
-    for group, accuracy in buckets.items():
-        if accuracy.ci95 and accuracy.ci95[1] < 0.5:
-            return Symptom(
-                f"Among pairs whose {_describe_bucket(group)}, accuracy is "
-                f"{describe_accuracy(accuracy)}.",
-                "The model has learned length more than the preference.",
-                advice=fix,
-                metric="accuracy",
-            )
-    for group, opposite in permutations((x for x in buckets if not x.startswith("about")), 2):
-        elsewhere = _pooled([x for name, x in buckets.items() if name != group])
-        others = {
-            f"where the {_describe_bucket(opposite)}": buckets[opposite],
-            "elsewhere": elsewhere,
-        }
-        for where, other in others.items():
-            if _is_far_above(buckets[group], other):
-                is_chance = other.ci95 is not None and other.ci95[0] <= 0.5
-                return Symptom(
-                    f"Accuracy is {describe_accuracy(buckets[group])} where the "
-                    f"{_describe_bucket(group)}, and {describe_accuracy(other)} {where}.",
-                    "The model may have learned length alone."
-                    if is_chance
-                    else "Much of what the model learned is length.",
-                    advice=fix,
-                    metric="accuracy",
-                )
-    return None
-
-
-def _describe_bucket(group: str) -> str:
-    """A bucket's name is like "chosen is shorter", or begins with "about"."""
-    return f"answers are {group}" if group.startswith("about") else group.replace("is", "answer is")
-
-
-def _pooled(shares: Sequence[Metric]) -> Metric:
-    if not (count := sum(x.count for x in shares)):
-        return Metric(value=None, ci95=None, count=0)
-    value = sum((x.value or 0) * x.count for x in shares) / count
-    return Metric(value=value, ci95=wilson_interval(value, count), count=count)
-
-
-def _is_far_above(high: Metric, low: Metric) -> bool:
-    """Whether two shares differ by `LENGTH_GAP`, and Newcombe's interval for that excludes 0."""
-    if high.value is None or low.value is None or not high.ci95 or not low.ci95:
-        return False
-    margin = math.hypot(high.value - high.ci95[0], low.ci95[1] - low.value)
-    return high.value - low.value > max(LENGTH_GAP, margin)
-
-
-@rule("formatting-shortcut", AlignSeedView)
-def formatting_shortcut(view: AlignSeedView) -> Symptom | None:
-    unformatted = view.after.get("accuracy_unformatted")
-    if not view.seed.result or not view.is_better or not unformatted:
-        return None
-    if not view.now("accuracy_unformatted") < view.now("accuracy") - max(unformatted.margin, 0.1):
-        return None
-    return Symptom(
-        f"With formatting stripped, accuracy falls from {percent(view.now('accuracy'))} to "
-        f"{describe_accuracy(unformatted)}.",
-        "Much of what the model learned is formatting.",
-        advice="Unless that is the aim, format both answers of a pair alike.",
-        metric="accuracy",
     )

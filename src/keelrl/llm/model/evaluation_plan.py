@@ -13,6 +13,7 @@ from keelrl.llm.data import text_metrics
 from keelrl.llm.data.pairs import Pair, plain
 from keelrl.llm.data.splits import Splits
 from keelrl.llm.model.datasets import Dataset
+from keelrl.llm.model.generation import MAX_BATCH_SIZE
 from keelrl.llm.model.tokenization import ChatTokenizer
 from keelrl.llm.settings import DPO, GRPO, KTO, RLHF, AlignSettings, Method, Reward
 
@@ -44,6 +45,14 @@ class _Work:
     prompt: float  # less what all prompts begin with, which is computed once
     answers: float
 
+    @property
+    def row(self) -> float:
+        """The work for one model to evaluate one more row."""
+        if isinstance(self.method, RLHF | GRPO):
+            tokens = self.settings.max_new_tokens
+            return self.sampling(MAX_BATCH_SIZE, tokens) / MAX_BATCH_SIZE
+        return self.prompt + self.answers
+
     def training(self, steps: int, rows: int) -> float:
         method, size = self.method, self.settings.batch_size
         if isinstance(method, RLHF | GRPO):
@@ -60,11 +69,19 @@ class _Work:
             passes += min(seen, rows)  # the reference
         elif isinstance(method, KTO):
             passes += 2 * seen  # the reference, and the estimate of the KL
-        return passes * (self.prompt + self.answers)
+        return passes * self.row
 
     def sampling(self, answers: int, tokens: int) -> float:
         """The work for one model to generate answers, and to read them once more for the KL."""
         return 2 * answers * (self.prompt + tokens) + DECODING_STEP * tokens if answers else 0.0
+
+    def affordable_answers(self, answers: int, room: float) -> int:
+        """Halve a number of answers until sampling them fits in `room`, or few are left."""
+        while (
+            answers > FEWEST_ANSWERS and self.sampling(answers, self.settings.max_new_tokens) > room
+        ):
+            answers = max(answers // 2, FEWEST_ANSWERS)
+        return answers
 
 
 def plan_evaluations(
@@ -85,56 +102,42 @@ def plan_evaluations(
     work = _measure_work(sets.training, method, settings, tokenizer)
     free = FREE_OPERATIONS / (2 * parameters)
     passages = sum(example.tokens for example in sets.test.passages)
-    row = work.prompt + work.answers
+    may_shorten = "generations" in flexible and "max_new_tokens" in flexible
+    new_tokens = settings.max_new_tokens
 
-    def fit(
-        part: Dataset, limit: str, budget: float, *, row: float, fewest_rows: int, answers: int
-    ) -> tuple[Dataset, int]:
-        """Cut a set to one model's budget. Also returns the most tokens in a sampled answer."""
-        budget -= passages
-        tokens, rows = settings.max_new_tokens, len(part)
-        if not part.rows:
-            row = work.sampling(1, tokens) - DECODING_STEP * tokens
-            budget -= DECODING_STEP * tokens
-        elif answers := min(answers, len(part.prompts)):
-            # The rows decide the verdict, so they come first.
-            room = max(budget - rows * row, 0.3 * budget)
-            if "generations" in flexible:
-                while answers > FEWEST_ANSWERS and work.sampling(answers, tokens) > room:
-                    answers = max(answers // 2, FEWEST_ANSWERS)
-            if {"generations", "max_new_tokens"} <= set(flexible):
-                if limit == "most_selection" and work.sampling(answers, tokens) > room:
-                    answers = 0
-                while tokens >= 2 * FEWEST_NEW_TOKENS and work.sampling(answers, tokens) > room:
-                    tokens //= 2
-            budget -= work.sampling(answers, tokens)
-        if limit in flexible:
-            rows = min(rows, max(int(budget / row), fewest_rows))
-        return part.first(rows, answers if part.rows else rows), tokens
-
+    # In the test, the reference model takes half of the work.
     budget = TEST_SHARE * work.training(steps, len(sets.training)) + free
-    test, max_new_tokens = fit(
-        sets.test,
-        "most_test",
-        budget if isinstance(method, Reward) else budget / 2,  # the reference has the other half
-        row=row * (1 + _formatted_share(sets.test)),
-        fewest_rows=FEWEST_TEST_ROWS,
-        answers=2 * settings.generations,
-    )
+    budget = budget if isinstance(method, Reward) else budget / 2 - passages
+    row = work.row * (1 + _formatted_share(sets.test))
+    room = _room_to_sample(budget, row * len(sets.test))
+    answers = min(2 * settings.generations, len(sets.test.prompts)) if sets.test.rows else 0
+    if "generations" in flexible:
+        answers = work.affordable_answers(answers, room)
+    while may_shorten and new_tokens >= 2 * FEWEST_NEW_TOKENS:
+        if work.sampling(answers, new_tokens) <= room:
+            break
+        new_tokens //= 2
+    rows = int((budget - work.sampling(answers, new_tokens)) / row)
+    test = _first(sets.test, max(rows, FEWEST_TEST_ROWS), answers, "most_test" in flexible)
+
+    # The selection set is read once by the reference, and once in each evaluation.
     budget = SELECTION_SHARE * work.training(first_steps, len(sets.training)) + free
     evaluations = settings.evaluations
     if "evaluations" in flexible:
-        per_row = row if sets.selection.rows else 2 * (work.prompt + settings.max_new_tokens)
-        worthwhile = passages + min(2 * FEWEST_SELECTION_ROWS, len(sets.selection)) * per_row
+        worthwhile = passages + min(2 * FEWEST_SELECTION_ROWS, len(sets.selection)) * work.row
         evaluations = int(np.clip(budget // worthwhile - 1, 1, evaluations))
-    selection, _ = fit(
-        sets.selection,
-        "most_selection",
-        budget / (min(evaluations, first_steps) + 1),
-        row=row,
-        fewest_rows=FEWEST_SELECTION_ROWS,
-        answers=settings.generations,
+    budget = budget / (min(evaluations, first_steps) + 1) - passages
+    room = _room_to_sample(budget, work.row * len(sets.selection))
+    answers = min(settings.generations, len(sets.selection.prompts)) if sets.selection.rows else 0
+    if "generations" in flexible:
+        answers = work.affordable_answers(answers, room)
+    if may_shorten and work.sampling(answers, settings.max_new_tokens) > room:
+        answers = 0
+    rows = int((budget - work.sampling(answers, settings.max_new_tokens)) / work.row)
+    selection = _first(
+        sets.selection, max(rows, FEWEST_SELECTION_ROWS), answers, "most_selection" in flexible
     )
+
     whole_test = sets.test.first(len(sets.test), 2 * settings.generations)
     is_shortened = (
         len(test) < len(sets.test)
@@ -142,7 +145,18 @@ def plan_evaluations(
         or len(selection) < len(sets.selection)
         or evaluations < settings.evaluations
     )
-    return EvaluationPlan(evaluations, selection, test, max_new_tokens, is_shortened)
+    return EvaluationPlan(evaluations, selection, test, new_tokens, is_shortened)
+
+
+def _room_to_sample(budget: float, rows: float) -> float:
+    """The work left for sampling answers. The rows decide the verdict, so they come first."""
+    return max(budget - rows, 0.3 * budget)
+
+
+def _first(part: Dataset, rows: int, answers: int, may_cut: bool) -> Dataset:
+    """The first rows of a set. In a set of prompts alone, each prompt is a row."""
+    rows = rows if may_cut else len(part)
+    return part.first(rows, answers if part.rows else rows)
 
 
 def _measure_work(

@@ -3,7 +3,6 @@
 import hashlib
 import json
 import platform
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from importlib import metadata
 from pathlib import Path
@@ -11,12 +10,12 @@ from typing import Literal
 
 import torch
 
-from keelrl.common.formatting import counted, listed, rough
+from keelrl.common.formatting import rough
 from keelrl.common.settings import values_of
 from keelrl.common.storage.align_config import AlignConfig
 from keelrl.errors import InputError
 from keelrl.llm.data.feedback import Feedback
-from keelrl.llm.data.pairs import Answer, Prompt, Text
+from keelrl.llm.data.pairs import Answer, Text
 from keelrl.llm.model.datasets import Dataset, make_datasets
 from keelrl.llm.model.distributed import Distributed
 from keelrl.llm.model.evaluation_plan import EvaluationPlan, plan_evaluations
@@ -25,17 +24,16 @@ from keelrl.llm.model.forward import ForwardPass
 from keelrl.llm.model.loading import ModelSource, find_model, require_causal_lm
 from keelrl.llm.model.memory import estimate_memory, require_enough_memory
 from keelrl.llm.model.message_fields import unused_fields
+from keelrl.llm.model.notes import describe_columns, describe_plan, describe_setup
 from keelrl.llm.model.optimizer import batches_in
 from keelrl.llm.model.scorers import Scorers, make_scorers
 from keelrl.llm.model.tokenization import ChatTokenizer, Example
 from keelrl.llm.request import (
     AlignRequest,
-    ScorerSpec,
     resolve_scorer,
     resolve_settings,
     scorer_reference,
 )
-from keelrl.llm.score_functions import ScoreFunction
 from keelrl.llm.settings import GRPO, KTO, AlignSettings, Method, OnlineMethod, Reward
 from keelrl.version import __version__
 
@@ -63,7 +61,7 @@ def resolve_align_run(request: AlignRequest, data: Feedback) -> ResolvedAlignRun
     method, settings = resolve_settings(request.algo, request.settings)
     rewards = list(map(resolve_scorer, request.rewards))
     judge = None if request.judge is None else resolve_scorer(request.judge)
-    column_notes = list(_describe_columns(data, [*rewards, judge]))
+    column_notes = list(describe_columns(data, [*rewards, judge]))
     distributed = Distributed(settings)
     source = find_model(request.model)
     is_reward_model = isinstance(method, Reward)
@@ -135,9 +133,9 @@ def resolve_align_run(request: AlignRequest, data: Feedback) -> ResolvedAlignRun
         f"of the {config.rows} in {request.file}, "
         f"{sizes['training']:,} are for training, {sizes['selection']:,} for evaluations during "
         f"training and {sizes['test']:,} for the final test",
-        *_describe_plan(plan, len(sets.test), settings),
+        *describe_plan(plan, len(sets.test), settings),
         *label_notes,
-        _describe_setup(data.prompts, tokenizer, settings, distributed),
+        describe_setup(data.prompts, tokenizer, settings, distributed),
         f"it should need {memory}",
     ]
     return ResolvedAlignRun(
@@ -171,57 +169,6 @@ def _default_steps(method: Method, settings: AlignSettings, training_size: int) 
     if isinstance(method, OnlineMethod):
         return method.default_steps
     return settings.epochs * batches_in(training_size, settings.batch_size)
-
-
-def _describe_setup(
-    prompts: Sequence[Prompt],
-    tokenizer: ChatTokenizer,
-    settings: AlignSettings,
-    distributed: Distributed,
-) -> str:
-    """The note that tells the user the automatic choices: template, precision and threads."""
-    chats = sum(map(tokenizer.is_chat, prompts))
-    if not chats:
-        template = "as plain text"
-    elif chats < len(prompts):
-        template = f"with the model's chat template around {chats:,} of {len(prompts):,} prompts"
-    else:
-        template = "with the model's chat template"
-    weights = (
-        f"with LoRA of rank {settings.lora_rank}" if settings.lora else "training every weight"
-    )
-    note = f"{template}, in {settings.precision}, {weights}"
-    if distributed.device.type == "cpu":
-        note += f", on {counted(torch.get_num_threads(), 'thread')}"
-    return note
-
-
-def _describe_plan(plan: EvaluationPlan, held_out: int, settings: AlignSettings) -> Iterator[str]:
-    if not plan.is_shortened:
-        return
-    note = "training is short, so the evaluations are too"
-    if plan.max_new_tokens < settings.max_new_tokens:
-        note += f", with answers of {plan.max_new_tokens} tokens"
-    if len(plan.test) < held_out:
-        note += f"; --set most_test={held_out} tests on all that are held out"
-    yield note
-
-
-def _describe_columns(data: Feedback, scorers: Sequence[ScorerSpec | None]) -> Iterator[str]:
-    """Say which columns the user's functions get. Refuses a function that needs a missing one."""
-    columns = data.prompts[0].columns if data.prompts else {}
-    used: set[str] = set()
-    for function in (ScoreFunction(x) for x in scorers if callable(x)):
-        used.update(function.keywords(columns).values())
-        for name in function.hidden_columns(columns):
-            yield (
-                f"the column {name} cannot reach {function.name}, since one of its first two "
-                "parameters has that name; rename the parameter"
-            )
-    if used:
-        yield f"passed to your functions: {listed([x for x in columns if x in used], 12)}"
-    if data.kind == "prompts" and (unused := [x for x in columns if x not in used]):
-        yield f"not used: {listed(unused, 12)}"
 
 
 def _balance_labels(method: KTO, training: Dataset) -> tuple[KTO, list[str]]:
