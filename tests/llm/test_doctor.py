@@ -109,7 +109,8 @@ def test_grpo_may_move_far_and_its_equal_groups_are_named():
 def test_a_reward_that_rose_while_a_held_out_check_fell_is_named(check):
     fell = {check: 0.1, f"{check}_gain": -0.3}
     assert ("reward-hacking", "warning") in grpo_findings(fell, {})
-    assert ("reward-hacking", "warning") not in grpo_findings(fell, {"reward": (0.5, 0.4)})
+    no_rise = {"reward_gain": 0} | fell, {"reward": (0.5, 0.4)}
+    assert ("reward-hacking", "warning") not in grpo_findings(*no_rise)
 
 
 def test_a_penalty_that_fell_is_no_fault():

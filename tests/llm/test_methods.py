@@ -199,6 +199,30 @@ def test_rewards_get_columns_by_name_and_are_weighted_and_logged_one_by_one():
         assert (row["reward/checked"], row["reward/everything"]) == (2, 1)
         assert row["reward"] == pytest.approx(row["reward/vowels"] - 1 + 3)
     assert after(run, "reward/checked")["value"] == 2
+    shown = run.summary["evaluation"]["generations"][0]
+    assert shown["columns"] == "answer: cat; id: 7"
+    assert float(shown["after_reward"]) == files.vowels("", shown["after"]) + 2
+
+
+@pytest.mark.parametrize(
+    ("reward", "words"),
+    [
+        (lambda completion, answer: 1, "would get the prompt as 'completion'"),
+        (lambda prompts, completions, **others: [1], "called once for each answer"),
+    ],
+)
+def test_a_reward_that_expects_other_arguments_is_refused(reward, words):
+    with pytest.raises(keelrl.InputError, match=words):
+        align("grpo", file=files.write(questions()), reward=reward)
+
+
+def test_conversations_that_open_alike_are_split_apart_and_one_crowded_prompt_is_named():
+    chats = [{"messages": files.chat("the", "no", *x.values())} for x in demonstrations()]
+    run = align("sft", 1, file=files.write(chats))
+    assert run.summary["sizes"] == {"training": 84, "selection": 12, "test": 24}
+    # The two held-out parts each take one prompt, with all of its rows.
+    crowded = [x | {"prompt": "abc"[i % 3]} for i, x in enumerate(demonstrations())]
+    assert "uneven-split" in codes(align("sft", 1, file=files.write(crowded)))
 
 
 def test_columns_that_no_function_takes_are_named_and_equal_rewards_change_nothing():

@@ -6,7 +6,14 @@ from keelrl.common.formatting import percent, rough
 from keelrl.common.result_types import FinalEvaluation, Measurement
 from keelrl.common.storage.align_config import REWARD_PART
 
-_PERCENTAGES = ("accuracy", "accuracy_unformatted", "likelier", "repetition", "variety")
+_PERCENTAGES = (
+    "accuracy",
+    "accuracy_unformatted",
+    "likelier",
+    "unfinished",
+    "repetition",
+    "variety",
+)
 _TITLES = {
     "accuracy": "preference accuracy",
     "accuracy_unformatted": "  with formatting stripped",
@@ -22,6 +29,7 @@ _TITLES = {
     "judge_gain": "  gain",
     "kl": "KL to the reference model, per answer",
     "length": "length of answers, in tokens",
+    "unfinished": "  cut off at max_new_tokens",
     "repetition": "repetition within an answer",
     "variety": "variety among answers",
     "perplexity": "perplexity on ordinary text",
@@ -62,6 +70,9 @@ def metric_rows(evaluation: FinalEvaluation) -> list[MetricRow]:
                 for group, accuracy in evaluation["by_length"].items()
                 if accuracy["count"]
             ]
+    if "chosen_shift" in evaluation["after"] and "margin" not in evaluation["after"]:  # KTO
+        titles = (x.title.replace("chosen", "good").replace("rejected", "bad") for x in rows)
+        rows = [row._replace(title=title) for row, title in zip(rows, titles, strict=True)]
     return rows
 
 

@@ -47,6 +47,8 @@ def align_report(run: AlignRun, assessment: AlignAssessment) -> Report:
     """Build the page: the verdict, the findings, sample answers and the training curves."""
     plots = []
     for name, (title, caption) in _PLOTS.items():
+        if (name, run.config.algo) == ("loss", "grpo"):  # which is 0, up to rounding
+            continue
         if groups := _lines(run.seeds, name):
             findings = [x for x in assessment["findings"] if x.get("signal") == name]
             draw = partial(draw_curves, groups=groups, findings=findings)

@@ -10,6 +10,9 @@ from keelrl.common.imports import users_traceback
 from keelrl.errors import InputError, RunError
 from keelrl.llm.data.pairs import Prompt, plain
 
+_ANSWER_NAMES = ("completion", "response", "output", "answer", "prediction", "text")
+_FORM = "Write it as (prompt, completion, COLUMN, ...), and return one number."
+
 
 def accepts_arguments(function: Callable[..., object], count: int) -> bool:
     """Whether the function can be called with `count` positional arguments."""
@@ -45,10 +48,8 @@ class ScoreFunction:
         try:
             texts = signature.bind_partial("", "").arguments
         except TypeError:
-            raise InputError(
-                f"{self.name} must take (prompt, answer), then any columns by name, and give one "
-                "number. It is called once for each answer."
-            ) from None
+            raise InputError(f"{self.name} must take (prompt, answer). {_FORM}") from None
+        self._texts = list(texts)
         parameters = signature.parameters.values()
         self._taken = {
             x.name for x in parameters if x.name in texts and x.kind != x.POSITIONAL_ONLY
@@ -68,8 +69,8 @@ class ScoreFunction:
                 continue
             if parameter.default is parameter.empty:
                 raise InputError(
-                    f"{self.name} must take (prompt, answer), then any columns by name, but the "
-                    f"file has no column {parameter.name!r}. Beside the prompt it has "
+                    f"{self.name} takes {parameter.name!r} after the prompt and the answer, but "
+                    f"the file has no column {parameter.name!r}. Beside the prompt it has "
                     f"{listed(list(columns), 12) if columns else 'none'}. Rename the parameter, "
                     "or give it a default."
                 )
@@ -80,8 +81,18 @@ class ScoreFunction:
         return keywords
 
     def hidden_columns(self, columns: Collection[str]) -> list[str]:
-        """The columns that `**others` cannot get, as the first two parameters have their names."""
-        return [name for name in columns if name in self._taken and self._takes_all]
+        """The columns that it cannot get, since its first two parameters have their names."""
+        return [name for name in columns if name in self._taken]
+
+    def require_plausible(self, columns: Collection[str]) -> None:
+        """Refuse parameters whose names show that the function expects other arguments."""
+        if "completions" in self._texts:
+            cause = "seems to score a list of completions, and is called once for each answer"
+        elif self._texts[0] in _ANSWER_NAMES and self._texts[-1] in columns:
+            cause = f"would get the prompt as {self._texts[0]!r}, and not the column {self._texts[-1]!r}"
+        else:
+            return
+        raise InputError(f"{self.name} {cause}. {_FORM}")
 
     def score(self, prompt: Prompt, answer: str) -> float:
         cells = {key: prompt.columns[name] for key, name in self.keywords(prompt.columns).items()}

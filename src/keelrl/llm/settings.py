@@ -309,6 +309,8 @@ _OTHER_NAMES = {
     "num_generations": "group_size",
     "loss_type": "loss",
     "max_completion_length": "max_new_tokens",
+    "num_train_epochs": "epochs",
+    "num_iterations": "epochs",
     "epsilon": "clip",
     "desirable_weight": "good_weight",
     "undesirable_weight": "bad_weight",

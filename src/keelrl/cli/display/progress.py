@@ -58,6 +58,9 @@ class ProgressDisplay(ABC):
         if self._is_language_model:
             if event.kind == "evaluation":
                 scores |= {name: values[name] for name in _LANGUAGE_MODEL_METRICS if name in values}
+            elif event.kind == "metrics":
+                name = "reward" if "reward" in values else "loss"
+                scores[f"training {name}"] = values[name]
         elif event.kind == "metrics" and "train_return" in values:
             scores["train"] = values["train_return"]
         elif event.kind == "evaluation":

@@ -48,6 +48,10 @@ class Generation(Stored):
     prompt: str
     before: str
     after: str
+    # For GRPO, as text: the two answers' rewards, and the row's other cells.
+    before_reward: str | None = None
+    after_reward: str | None = None
+    columns: str | None = None
 
 
 class HeldOutEvaluation(Stored):
@@ -60,7 +64,7 @@ class HeldOutEvaluation(Stored):
 
     def as_dict(self) -> FinalEvaluation:
         """Return the same as plain data, as a run's summary holds it."""
-        return cast(FinalEvaluation, self.model_dump(mode="json"))
+        return cast(FinalEvaluation, self.model_dump(mode="json", exclude_defaults=True))
 
 
 class AlignResult(Stored):

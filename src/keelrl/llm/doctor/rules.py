@@ -3,7 +3,6 @@
 Each code has an entry in docs/reference/align.md, and a test in tests/llm/test_doctor.py.
 """
 
-
 from keelrl.analysis.doctor.remedies import Remedy
 from keelrl.analysis.doctor.rule import Symptom, rule
 from keelrl.common.formatting import percent, rough, span
@@ -176,21 +175,25 @@ def overoptimised(view: AlignSeedView) -> Symptom | None:
 
 @rule("reward-hacking", AlignSeedView)
 def reward_hacking(view: AlignSeedView) -> Symptom | None:
-    """The reward rose in training, while a check on held-out prompts ended below its start."""
+    """The reward rose, while a check on held-out prompts ended below its start."""
     change = view.training_change("reward")
-    if not change or change[1] <= change[0]:
+    if not change:
         return None
-    parts = [x for x in view.after if x.startswith(REWARD_PART)]
-    checks = {"reward": "the reward itself"} | {x: x.removeprefix(REWARD_PART) for x in parts}
-    if not overoptimised(view):  # which would name the judge already
-        checks["judge"] = "the judge's score"
+    if view.is_better:
+        rise = f"On held-out prompts the reward rose {view.describe_change('reward')}, while"
+    elif change[1] > change[0]:
+        first, last = map(rough, change)
+        rise = f"In training the reward rose from {first} to {last}, while on held-out prompts"
+    else:
+        return None
+    checks = {x: x.removeprefix(REWARD_PART) for x in view.after if x.startswith(REWARD_PART)}
+    checks |= {"judge": "the judge's score", "reward": "the reward itself"}
     for name, title in checks.items():
         gain = view.after.get(f"{name}_gain")
         if gain and gain.ci95 and gain.ci95[1] < 0 and not view.is_penalty(name):
             return Symptom(
-                f"The reward rose from {rough(change[0])} to {rough(change[1])} in training, while "
-                f"on held-out prompts {title} fell {view.describe_change(name)} (95% interval of "
-                f"the change: {span(gain.ci95)}).",
+                f"{rise} {title} fell {view.describe_change(name)} (95% interval of the change: "
+                f"{span(gain.ci95)}).",
                 "The model earns its reward in a way that was not meant, or only in training.",
                 advice="Read the report's answers. Then make the reward stricter, change "
                 "reward_weights, or add more varied prompts.",

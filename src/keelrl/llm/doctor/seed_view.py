@@ -97,6 +97,10 @@ class AlignSeedView:
 
     def describe_score(self) -> str:
         """Return a clause that gives the accuracy, the reward or the log-likelihood."""
+        if self.config.algo == "kto" and self.after["accuracy"].ci95:
+            accuracy = self.after["accuracy"]
+            interval = " to ".join(map(percent, accuracy.ci95 or ()))
+            return f"accuracy is {percent(accuracy.value)} (95% interval {interval})"
         if "accuracy" in self.after:
             return f"accuracy is {describe_accuracy(self.after['accuracy'])}"
         score = self.config.score

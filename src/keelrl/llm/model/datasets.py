@@ -1,16 +1,16 @@
 """Splits and tokenises a file's rows, and reports what was cut, dropped or left unused."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import zip_longest
 from typing import cast
 
 from keelrl.common.findings import Finding
-from keelrl.common.formatting import counted, listed
+from keelrl.common.formatting import counted, listed, percent
 from keelrl.errors import InputError
 from keelrl.llm.data.feedback import Feedback
-from keelrl.llm.data.pairs import Answer, Pair, Prompt
+from keelrl.llm.data.pairs import Answer, Pair, Prompt, as_turns, prompt_key
 from keelrl.llm.data.splits import Splits, split
 from keelrl.llm.model.tokenization import ChatTokenizer, Example
 from keelrl.llm.settings import KTO, AlignSettings, Method, Reward
@@ -45,10 +45,12 @@ def make_datasets(
     passages: list[Example],
 ) -> tuple[Splits[Dataset], list[Finding]]:
     """Tokenise each split. Also returns findings about rows that were truncated or dropped."""
-    splits = split(range(len(data.prompts)), data.prompts, settings)
+    asked = list(map(_all_that_is_asked, data.rows)) or data.prompts
+    splits = split(range(len(asked)), asked, settings)
+    findings = list(_split_findings(splits, asked, settings))
     if not data.rows:
         prompts = [[data.prompts[index] for index in indices] for indices in splits]
-        return Splits(*(Dataset([], [], part, passages) for part in prompts)), []
+        return Splits(*(Dataset([], [], part, passages) for part in prompts)), findings
     sets, cut, dropped = [], [], []
     for name, indices in splits._asdict().items():
         rows: list[Row] = [data.rows[index] for index in indices]
@@ -72,7 +74,30 @@ def make_datasets(
         sets.append(
             Dataset(kept, examples, [] if isinstance(method, Reward) else distinct, passages)
         )
-    return Splits(*sets), list(_truncation_findings(data, cut, dropped, tokenizer.limit))
+    return Splits(*sets), [*findings, *_truncation_findings(data, cut, dropped, tokenizer.limit)]
+
+
+def _all_that_is_asked(row: Row) -> Prompt:
+    """The prompt to split by. Conversations that only open alike, as with "Hi", are distinct."""
+    if isinstance(row, Pair) or isinstance(row.text, str) or len(row.text) == 1:
+        return row.prompt
+    return replace(row.prompt, text=as_turns(row.prompt.text, "user") + row.text[:-1])
+
+
+def _split_findings(
+    splits: Splits[list[int]], prompts: Sequence[Prompt], settings: AlignSettings
+) -> Iterator[Finding]:
+    held_out = splits.selection + splits.test
+    ((_, most),) = Counter(prompt_key(prompts[index]) for index in held_out).most_common(1)
+    share = len(held_out) / len(prompts)
+    if most > 1 and share > settings.selection_share + settings.test_share + 0.2:
+        yield Finding(
+            "uneven-split",
+            "warning",
+            f"{percent(share)} of the rows are held out, since {most:,} of them have one prompt "
+            "and must stay together.",
+            "Keep fewer rows of that prompt, or add other prompts.",
+        )
 
 
 def _alternating_labels(rows: Sequence[Row]) -> list[Row]:
@@ -103,6 +128,8 @@ def _lack(data: Feedback) -> str:
 def _truncation_findings(
     data: Feedback, cut: list[str], dropped: list[str], limit: int
 ) -> Iterator[Finding]:
+    place_in_file = {row.place: index for index, row in enumerate(data.rows)}
+    cut, dropped = (sorted(x, key=place_in_file.__getitem__) for x in (cut, dropped))
     noun, total = "pair" if data.kind == "pairs" else "row", len(data.rows)
     if cut:
         yield Finding(
@@ -116,5 +143,6 @@ def _truncation_findings(
             "dropped-pairs",
             "warning" if len(dropped) > 0.05 * total else "note",
             f"{counted(len(dropped), noun)} dropped, for {_lack(data)}: {listed(dropped)}.",
-            "If that comes from the cut, raise max_length.",
+            "If they were cut, raise max_length. Otherwise the chat template may leave out what "
+            "they hold, such as tool calls.",
         )

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from keelrl.analysis.stats.intervals import mean_of, share_of
+from keelrl.common.formatting import rough
 from keelrl.common.result_types import FinalEvaluation, Measurement
 from keelrl.common.storage.align_config import REWARD_PART
 from keelrl.llm.data import text_metrics
@@ -29,7 +30,7 @@ from keelrl.llm.model.policy_model import PolicyModel
 from keelrl.llm.model.scorers import Scorers
 from keelrl.llm.settings import GRPO, Method, OfflineMethod, PairMethod
 
-NEVER_NEGATIVE = ("kl", "kl_per_token", "length", "repetition", "unfinished")
+NEVER_NEGATIVE = ("kl", "kl_per_token", "length", "repetition")
 
 
 @dataclass(frozen=True)
@@ -96,6 +97,13 @@ class AlignEvaluator:
             {"prompt": plain(prompt.text), "before": old, "after": new}
             for prompt, old, new in zip(dataset.prompts, *shown, strict=False)
         ]
+        if self._is_greedy and outputs.answers and self.reference.answers:
+            old, new = (x.values["reward"] for x in (self.reference.answers, outputs.answers))
+            for index, generation in enumerate(generations):
+                generation["before_reward"] = rough(old[index])
+                generation["after_reward"] = rough(new[index])
+                cells = dataset.prompts[index].columns.items()
+                generation["columns"] = "; ".join(f"{name}: {x!s:.200}" for name, x in cells)
         return FinalEvaluation(
             before=before, after=after, by_length=by_length, generations=generations
         )
@@ -169,8 +177,8 @@ def _measure_answers(
     for name in (*scores, "length"):
         values[f"{name}_gain"] = values[name] - reference.values[name]
     metrics = {name: mean_of(per_answer) for name, per_answer in values.items()}
-    for name in scores:
-        if np.isin([values[name], reference.values[name]], (0, 1)).all():  # right or wrong
+    for name in (*scores, "unfinished"):
+        if np.isin([values[name], reference.values[name]], (0, 1)).all():  # a share
             metrics[name] = share_of(values[name])
     for name in NEVER_NEGATIVE:
         if interval := metrics[name]["ci95"]:

@@ -49,11 +49,15 @@ def describe_plan(plan: EvaluationPlan, held_out: int, settings: AlignSettings) 
     yield note + (f"; for the whole test, add {' '.join(lifted)}" if lifted else "")
 
 
-def describe_columns(data: Feedback, scorers: Sequence[ScorerSpec | None]) -> Iterator[str]:
+def describe_columns(
+    data: Feedback, scorers: Sequence[ScorerSpec | None], *, is_strict: bool
+) -> Iterator[str]:
     """Say which columns the user's functions get. Refuses a function that needs a missing one."""
     columns = data.prompts[0].columns if data.prompts else {}
     used: set[str] = set()
     for function in (ScoreFunction(x) for x in scorers if callable(x)):
+        if is_strict:
+            function.require_plausible(columns)
         used.update(function.keywords(columns).values())
         for name in function.hidden_columns(columns):
             yield (

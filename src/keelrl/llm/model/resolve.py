@@ -61,7 +61,10 @@ def resolve_align_run(request: AlignRequest, data: Feedback) -> ResolvedAlignRun
     method, settings = resolve_settings(request.algo, request.settings)
     rewards = list(map(resolve_scorer, request.rewards))
     judge = None if request.judge is None else resolve_scorer(request.judge)
-    column_notes = list(describe_columns(data, [*rewards, judge]))
+    # Functions that the other methods have always taken must stay accepted.
+    column_notes = list(
+        describe_columns(data, [*rewards, judge], is_strict=isinstance(method, GRPO))
+    )
     distributed = Distributed(settings)
     source = find_model(request.model)
     is_reward_model = isinstance(method, Reward)
@@ -102,6 +105,7 @@ def resolve_align_run(request: AlignRequest, data: Feedback) -> ResolvedAlignRun
     }
     default_method, default_settings = resolve_settings(request.algo, {})
     defaults = values_of(default_method) | values_of(default_settings)
+    defaults["lr"] = method.lora_lr if settings.lora else method.full_lr
     values = values_of(method) | values_of(settings)
     config = AlignConfig(
         model=request.model,
