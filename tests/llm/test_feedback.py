@@ -320,3 +320,23 @@ def test_a_transcript_loses_no_text(parts):
     names = {"user": "Human", "assistant": "Assistant"}
     text = "".join(f"\n\n{names[x['role']]}: {x['content']}" for x in messages)
     assert as_json(as_dialogue(text)) == messages
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("kind", ["pairs", "labelled", "demonstrations", "prompts"])
+def test_tools_reach_every_kind(kind, form):
+    tools = [{"type": "function", "function": {"name": "add"}}]
+    for cell in (tools, json.dumps(tools)):
+        for rows in ([pair("P"), pair("Q")], rated("label", True, False, prompts="PP")):
+            found = read([row | {"tools": cell} for row in rows], kind, form)
+            assert json.loads(found.prompts[0].tools) == tools and "not used" not in said(found)
+    assert "not used: tools" in said(read([pair(tools="a saw")] * 2, form=form))
+
+
+def test_a_calls_arguments_are_parsed_for_the_template_and_kept_in_a_copy():
+    call = {"role": "assistant", "content": ""}
+    call["tool_calls"] = [{"function": {"name": "add", "arguments": '{"x": 1}'}}]
+    rows = [pair(chat("Q"), [call], chat("", "No.")[1:], tools=[{"name": "add"}])] * 2
+    assert as_json(read(rows).rows[0].chosen) == [CALL | {"content": ""}]
+    keelrl.audit("rows.jsonl", out="o.json", keep_lengths=True)
+    assert json.loads(Path("o.json").read_text()) == rows[:1]

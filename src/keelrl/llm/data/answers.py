@@ -25,11 +25,12 @@ from keelrl.llm.data.messages import (
     speakers,
     whole_chat,
 )
-from keelrl.llm.data.pairs import Answer, AnswerFile, Prompt, Text, as_json, as_turns, written
+from keelrl.llm.data.pairs import Answer, AnswerFile, Text, as_json, as_turns, written
 from keelrl.llm.data.rows import (
     Row,
     notes_on_unused,
     read_prompt,
+    row_prompt,
     rows_by_role,
     unused_columns,
     with_history,
@@ -156,9 +157,7 @@ def _add_answers(file: RatedFile, table: Table, rows: list[Row]) -> None:
         elif score is None:
             file.drop("no label", place)
         else:
-            file.answers.append(
-                Answer(Prompt(prompt, place, False, row["others"]), text, score > 0)
-            )
+            file.answers.append(Answer(row_prompt(row, prompt, place), text, score > 0))
             file.scores.append(score)
             cut += [place] if is_cut else []
     if cut:

@@ -60,6 +60,15 @@ def as_nested(cell: object) -> object:
     return parsed if isinstance(parsed, list | dict) else cell
 
 
+def read_tools(cell: object) -> str:
+    """A list of tools as JSON text. It is empty if the cell holds anything else."""
+    tools = as_nested(cell)
+    tools = list(map(as_nested, tools)) if isinstance(tools, list) else [tools]
+    if not tools or not all(isinstance(tool, dict) for tool in tools):
+        return ""
+    return _content(json.dumps(_without_nulls(tools), ensure_ascii=False, default=str))
+
+
 def _unwrapped(cell: object) -> object:
     """A chat's list of messages, however the cell holds it. Any other cell is unchanged."""
     if isinstance(cell, str) and _CHAT_AS_TEXT.match(cell) and _is_chat(chat := as_nested(cell)):

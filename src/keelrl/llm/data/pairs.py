@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -45,6 +46,7 @@ class Prompt:
     is_prefix: bool = False  # the answers continue this exact text, so it takes no chat template
     # The row's other cells by column, for rewards and judges.
     columns: Mapping[str, Any] = field(default_factory=dict, compare=False)
+    tools: str = field(default="", compare=False)  # a JSON list of those that the model may call
 
 
 NAMELESS = "\0"  # starts the made-up name of a rater who is known only from a count of votes
@@ -155,10 +157,21 @@ def prompt_key(prompt: Prompt) -> str:
 
 
 def as_json(text: Text) -> str | list[dict[str, Any]]:
-    """The text as a JSON value: a string, or a list of `{role, content, ...}` messages."""
+    """The text as a chat template takes it: a string, or a list of `{role, content, ...}`."""
     if isinstance(text, str):
         return text
-    return [{"role": turn.role, "content": turn.content, **turn.fields} for turn in text]
+    messages = _as_messages(text, "user")
+    # OpenAI writes a call's arguments as JSON in a string, which a template would quote again.
+    for calls in (x["tool_calls"] for x in messages if isinstance(x.get("tool_calls"), list)):
+        for call in (x.get("function", x) for x in calls if isinstance(x, dict)):
+            with suppress(KeyError, TypeError, ValueError):
+                if isinstance(arguments := json.loads(call["arguments"]), dict):
+                    call["arguments"] = arguments
+    return messages
+
+
+def _as_messages(text: Text, role: str) -> list[dict[str, Any]]:
+    return [{"role": x.role, "content": x.content, **x.fields} for x in as_turns(text, role)]
 
 
 def as_row(pair: Pair) -> dict[str, object]:
@@ -169,6 +182,8 @@ def as_row(pair: Pair) -> dict[str, object]:
     elif all(isinstance(text, str) for text in (prompt, *answers.values())):
         row = {"prompt": prompt, **answers}
     else:
-        row = {"prompt": as_json(as_turns(prompt, "user"))}
-        row |= {key: as_json(as_turns(x, "assistant")) for key, x in answers.items()}
+        row = {"prompt": _as_messages(prompt, "user")}
+        row |= {key: _as_messages(x, "assistant") for key, x in answers.items()}
+    if pair.prompt.tools:
+        row["tools"] = json.loads(pair.prompt.tools)
     return row | ({"labelled_by": pair.labelled_by} if pair.labelled_by else {})

@@ -26,6 +26,7 @@ from keelrl.llm.data.rows import (
     Row,
     notes_on_unused,
     read_prompt,
+    row_prompt,
     rows_by_role,
     unused_columns,
     with_history,
@@ -88,7 +89,7 @@ def prompts_in(table: Table, given: Mapping[str, str]) -> tuple[list[Prompt], li
         while not isinstance(text, str) and text and text[-1].role == "assistant":
             text = text[:-1]
         cut += text is not whole
-        prompts.append(Prompt(text, table.places[index], False, row["others"]))
+        prompts.append(row_prompt(row, text, table.places[index]))
     notes += [] if "prompt" in given else notes_on_prompt(roles)
     if cut:
         notes.append(f"the assistant's last answer is cut from {counted(cut, 'conversation')}")
@@ -228,7 +229,7 @@ def _read_pair(row: Row, place: str) -> Pair | str:
     if first == second:
         return "identical answers"
     text = prompt if is_prefix else with_history(row, prompt)
-    full_prompt = Prompt(text, place, is_prefix, row["others"])
+    full_prompt = row_prompt(row, text, place, is_prefix=is_prefix)
     return Pair(full_prompt, a, b, str(row["labelled_by"]) if row.get("labelled_by") else None)
 
 

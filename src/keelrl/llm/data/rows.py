@@ -6,8 +6,8 @@ from typing import Any
 from keelrl.common.formatting import listed
 from keelrl.common.parsing import as_literal
 from keelrl.common.tables.table import Table
-from keelrl.llm.data.messages import read_cell, unused_part_keys
-from keelrl.llm.data.pairs import Text, Turn, as_turns, plain
+from keelrl.llm.data.messages import as_nested, read_cell, read_tools, unused_part_keys
+from keelrl.llm.data.pairs import Prompt, Text, Turn, as_turns, plain
 
 Row = dict[str, Any]  # a row's cells by role; a cell may hold any JSON value
 
@@ -32,10 +32,23 @@ def unused_columns(table: Table, used: Collection[str]) -> list[str]:
 
 def notes_on_unused(table: Table, read: Collection[str], unused: Collection[str]) -> Iterator[str]:
     """Name the `unused` columns, and whatever is passed over in the messages of those `read`."""
+    if "tools" in unused and any(tools := list(map(read_tools, table.cells("tools")))):
+        unused = [name for name in unused if name != "tools"]
+        cells = zip(table.places, table.cells("tools"), tools, strict=True)
+        if places := [place for place, cell, read in cells if as_nested(cell) and not read]:
+            yield f"tools is not used in {listed(places)}, where it is no JSON list of tools"
     if unused:
         yield f"not used: {listed(unused, 12)}"
     if keys := unused_part_keys(cell for name in read for cell in table.cells(name)):
         yield f"not used, in the parts of messages: {listed(sorted(keys), 12)}"
+
+
+def row_prompt(row: Row, text: Text, place: str, *, is_prefix: bool = False) -> Prompt:
+    """A prompt with its row's other cells and tools."""
+    request = row.get("prompt")  # OpenAI's pairs have the tools beside the prompt's messages
+    inner = request.get("tools") if isinstance(request, dict) else None
+    tools = read_tools(row["others"].get("tools") or inner)
+    return Prompt(text, place, is_prefix, row["others"], tools)
 
 
 def read_prompt(row: Row) -> Text:
