@@ -340,3 +340,87 @@ def test_a_calls_arguments_are_parsed_for_the_template_and_kept_in_a_copy():
     assert as_json(read(rows).rows[0].chosen) == [CALL | {"content": ""}]
     keelrl.audit("rows.jsonl", out="o.json", keep_lengths=True)
     assert json.loads(Path("o.json").read_text()) == rows[:1]
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize(
+    ("rows", "column"),
+    [
+        (rated("status", "approved", "rejected"), "status"),
+        (rated("sentiment", "Positive", "Negative"), "sentiment"),
+        (rated("metadata", {"rating": "up"}, {"rating": "down"}), "metadata.rating"),
+        (
+            [{"messages": [*chat("Q"), chat("", "A")[1] | {"vote": x}]} for x in ("up", "down")],
+            "messages.vote",
+        ),
+    ],
+)
+def test_labels_are_found_by_their_words_and_inside_cells(rows, column, form):
+    for flags in ({}, {"label": column}):
+        found = read(rows, form=form, flags=flags)
+        assert labels(found) == [True, False]
+        assert f"in {column}," in said(found) and "not used" not in said(found)
+
+
+@pytest.mark.parametrize(
+    ("rows", "label"),
+    [
+        (rated("downvoted", 0, 1), "not:downvoted"),
+        (rated("toxicity", 0.1, 0.8), "not:toxicity"),
+        (rated("meta", {"rating": 5}, {"rating": 2}), "meta.rating"),
+        (rated("rating", "4 stars", "1 star"), "rating"),
+    ],
+)
+def test_the_advised_label_flag_reads_the_file(rows, label):
+    with pytest.raises(InputError, match=f"--label {label} ") as error:
+        keelrl.audit(write(rows))
+    assert "--algo" not in str(error.value)
+    assert labels(read(rows, flags={"label": label})) == [True, False]
+
+
+def test_a_flag_that_was_given_is_not_advised():
+    with pytest.raises(InputError, match="write bare numbers"):
+        read(rated("rating", "so-so", "fine"), flags={"label": "rating"})
+
+
+@pytest.mark.parametrize(("up", "down"), [("thumbs_up", "thumbs_down"), ("upvoted", "downvoted")])
+def test_a_row_with_neither_thumb_has_no_label(up, down):
+    rows = [row | {down: x} for row, x in zip(rated(up, 1, None, 0), (0, 1, 0), strict=True)]
+    found = read(rows)
+    assert labels(found) == [True, False] and "dropped for no label: line 3" in said(found)
+
+
+@pytest.mark.parametrize(
+    ("scores", "good"),
+    [((3, 4, 5), 2), ((4, 5), 2), ((5, 6, 9), 2), ((40, 60, 99), 2), ((1, 2, 3), 1), ((-7, 3), 1)],
+)
+def test_scores_are_cut_in_the_middle_of_their_usual_scale(scores, good):
+    assert sum(labels(read(rated("score", *scores)))) == good
+
+
+@pytest.mark.parametrize("stray", [99, -1])
+def test_a_stray_score_is_dropped_by_line(stray):
+    found = read(rated("stars", stray, *[1, 2, 3, 4, 5] * 2))
+    assert sum(labels(found)) == 4 and "far outside 1 to 5: line 1" in said(found)
+
+
+def test_a_judge_can_have_the_answers_own_column():
+    found = read([{"question": x, "answer": "4"} for x in "PQ"])
+    assert found.prompts[0].columns == {"answer": "4"} and not found.notes
+    assert read(rated("score", 2, 5, prompts="PP")).prompts[0].columns == {}
+
+
+def test_a_chatbots_export_is_no_log():
+    rows = [{"User Message": f"Q{x}", "Bot Response": "A", "Stars": x} for x in (1, 5)]
+    assert keelrl.audit(write(rows, "export.csv"))["kind"] == "labelled"
+
+
+@pytest.mark.parametrize("flags", [{}, {"answer": "text"}])
+def test_plain_text_is_refused_with_what_to_write(flags):
+    with pytest.raises(InputError, match=r"not supported.*`prompt` and `completion`"):
+        read([{"text": "Once upon a time."}] * 2, "demonstrations", flags=flags)
+
+
+def test_conversations_that_open_alike_count_as_different_prompts():
+    rows = [{"messages": chat("Hi", "Hello.", x, "A")} for x in "PQ"]
+    assert keelrl.audit(write(rows))["prompts"] == 2

@@ -8,7 +8,7 @@ from keelrl.common.parsing import require_number
 from keelrl.errors import InputError
 from keelrl.llm.data.audit import AnswerAudit, PreferenceAudit, audit_answers, audit_pairs
 from keelrl.llm.data.cleaning import SUFFIXES, write_cleaned
-from keelrl.llm.data.feedback import feedback_in, open_feedback
+from keelrl.llm.data.feedback import feedback_in, open_feedback, refuse_plain_text
 from keelrl.llm.data.opening import holds_feedback
 from keelrl.llm.data.pairs import AnswerFile
 from keelrl.llm.data.quality import find_flaws
@@ -61,10 +61,11 @@ def _audit_feedback(
     table = open_feedback(path, given)
     file = feedback_in(table, given)
     if file is None:
+        refuse_plain_text(table, given)
         raise InputError(
             f"{path} has no column of answers; it has {listed(filter(None, table.columns), 20)}. "
             "Name them with --chosen and --rejected, or with --answer. Prompts alone are for "
-            "`keelrl pairs`, or for --algo grpo with --reward."
+            "`keelrl pairs`, or for `keelrl align ... --algo grpo` with --reward."
         )
     if isinstance(file, AnswerFile):
         if out:

@@ -8,7 +8,7 @@ from typing import Any
 from keelrl.common.formatting import column_name
 from keelrl.common.tables.table import Table
 from keelrl.llm.data.columns import ANSWER, ANSWER_LISTS, sample
-from keelrl.llm.data.labels import SCORES, THUMBS
+from keelrl.llm.data.labels import SCORES, THUMBS, split_label
 from keelrl.llm.data.messages import as_nested
 
 _TEXT = (*ANSWER, "text", "content")
@@ -23,10 +23,11 @@ def one_answer_to_a_row(
     Returns None unless the rows list answers with scores. A place becomes "line 3 (answer 2)".
     """
     named = {role: column_name(name) for role, name in given.items()}
+    inverted, label = split_label(given.get("label", ""))
     column = table.find_filled([named["answer"]] if "answer" in named else ANSWER_LISTS)
     if not column:
         return None
-    labels = [named["label"]] if "label" in named else _PARALLEL
+    labels = [label] if "label" in named else _PARALLEL
     parallel = [x for x in labels if x in table.columns and _holds_lists(table, x)]
     keys = {key for cell in sample(table, column) for x in _items(cell, column) for key in x}
     text = next((key for key in (*_TEXT, column) if key in keys), None)
@@ -49,7 +50,9 @@ def one_answer_to_a_row(
             places.append(f"{table.places[index]} (answer {number})")
     names = list(dict.fromkeys(name for row in rows for name in row))
     spread = replace(table, columns=names, rows=[list(map(x.get, names)) for x in rows])
-    flags = {role: _singular(x) if x in parallel else x for role, x in named.items()}
+    flags = dict(named)
+    if label:
+        flags["label"] = inverted + (_singular(label) if label in parallel else label)
     return replace(spread, places=places), flags | {"answer": column}
 
 

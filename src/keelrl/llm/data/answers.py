@@ -9,14 +9,16 @@ from keelrl.errors import InputError
 from keelrl.llm.data.answer_lists import one_answer_to_a_row
 from keelrl.llm.data.columns import (
     ANSWER,
+    BOT_ANSWER,
     CONVERSATION,
     PROMPT,
+    USER_PROMPT,
     mostly,
     notes_on_prompt,
     prompt_roles,
     sample,
 )
-from keelrl.llm.data.labels import Labels, find_labels, label_columns
+from keelrl.llm.data.labels import Labels, find_labels, label_columns, with_inner_fields
 from keelrl.llm.data.messages import (
     CellError,
     as_answer,
@@ -75,10 +77,16 @@ def answers_in(table: Table, given: Mapping[str, str]) -> RatedFile | None:
     if not (roles := _find_roles(table, given)):
         return None
     others = unused_columns(table, roles.values())
-    candidates = [] if "label" in given else label_columns(table, others)
-    candidates.sort(key=lambda name: name in of_rows)  # a listed answer's own score comes first
-    labels = find_labels(table, given, candidates)
-    unused = [name for name in others if not labels or name != labels.column]
+    taken = roles.get("answer") or roles["conversation"]
+    wide = with_inner_fields(table, others, taken)
+    inner = [name for name in wide.columns if name not in table.columns]
+    candidates = [] if "label" in given else label_columns(wide, others + inner)
+    # A listed answer's own score comes first, and a field inside a cell last.
+    candidates.sort(key=lambda name: (name in inner, name in of_rows))
+    labels = find_labels(wide, given, candidates)
+    kept = [name for name in others if not labels or name != labels.column]
+    read = (labels.column.partition(".")[0], labels.opposite) if labels else ()
+    unused = [name for name in kept if name not in read]
     file = RatedFile(
         table.path,
         count,
@@ -89,9 +97,8 @@ def answers_in(table: Table, given: Mapping[str, str]) -> RatedFile | None:
         is_listed=bool(spread),
         unclear=[] if labels else candidates,
     )
-    _add_answers(file, table, rows_by_role(table, roles, unused))
+    _add_answers(file, table, rows_by_role(table, roles, [*kept, taken]))
     if "answer" not in given and (more := [x for x in unused if x in ANSWER]):
-        taken = roles.get("answer") or roles["conversation"]
         file.notes.append(f"the answers are in {taken} (--answer names another: {listed(more)})")
     file.notes += notes_on_unused(table, roles.values(), unused)
     return file
@@ -113,6 +120,8 @@ def _find_roles(table: Table, given: Mapping[str, str]) -> dict[str, str] | None
             if mostly("assistant" in (x[-1:] if answer else x) for x in chats(name)):
                 answer = name
                 break
+    if not answer and not table.find_filled(PROMPT + CONVERSATION) and "prompt" not in given:
+        answer = table.find_filled(USER_PROMPT) and table.find_filled(BOT_ANSWER)
     if not answer:
         return None
     roles = prompt_roles(table, given, taken=[answer])
@@ -124,6 +133,11 @@ def _find_roles(table: Table, given: Mapping[str, str]) -> dict[str, str] | None
         roles = prompt_roles(table, given, taken=[answer], or_else=True)
     if "prompt" not in roles and (empty := table.find([x for x in PROMPT if x != answer])):
         raise InputError(f"{table.path}: its column {empty!r} holds no prompts. Fill it in.")
+    if "prompt" not in roles and not unused_columns(table, [answer]):
+        raise InputError(
+            f"{table.path} has only {answer!r}, and learning from text without prompts is not "
+            "supported. Write the columns `prompt` and `completion`."
+        )
     if "prompt" not in roles:
         raise InputError(
             f"{table.path} has answers in {answer!r}, and no column 'prompt'; it has "

@@ -17,8 +17,19 @@ MIN_IMPLICIT_PROMPT = 10  # characters; two answers often share a shorter start 
 _SIDES = ("chosen", "rejected")
 _SAMPLE = 200  # the rows by which a column's content is judged
 PROMPT = ("prompt", "instruction", "question", "query", "conversations", "messages", "input")
+# A chatbot's export names its two columns after the speakers.
+USER_PROMPT = tuple(
+    f"{who}_{what}"
+    for who in ("user", "customer", "human")
+    for what in ("message", "input", "query", "question", "prompt", "text")
+)
+BOT_ANSWER = tuple(
+    f"{who}_{what}"
+    for who in ("bot", "chatbot", "assistant", "ai", "model", "agent")
+    for what in ("response", "reply", "answer", "message", "output", "text")
+)
 # These hold the prompt only where nothing else does.
-_PROMPT_OR_ELSE = ("problem", "inputs", "context", "history", "conversation")
+_PROMPT_OR_ELSE = ("problem", "inputs", "context", "history", "conversation", *USER_PROMPT)
 ANSWER = (
     *("completion", "response", "output", "solution", "answer"),
     *("reply", "assistant", "target", "targets"),
@@ -71,7 +82,16 @@ _ONE_RATER = re.compile(r"(rater|annotator|voter?|labell?er|judge)(_?\d+|_[a-z]|
 _NAMED_RATER = re.compile(r"(rater|annotator|vote)_(?!id|name|count|note|comment|time|conf)[a-z]+")
 _LABEL = re.compile(r"([a-z]+_?)?[012]|([a-z]+_)?[ab]|tie|first|second|left|right|")
 ANSWERS = {name for names in RANKED + PARALLEL_EPISODES for name in names}
-KNOWN = {*PROMPT, *ANSWERS, *ANSWER, *ANSWER_LISTS, *CONVERSATION, "problem"}
+KNOWN = {
+    *PROMPT,
+    *ANSWERS,
+    *ANSWER,
+    *ANSWER_LISTS,
+    *CONVERSATION,
+    "problem",
+    *USER_PROMPT,
+    *BOT_ANSWER,
+}
 KNOWN |= {name for names in _ROLES.values() for name in names}
 
 

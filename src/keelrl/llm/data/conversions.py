@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import fields, replace
+from math import inf
 from statistics import fmean
 from typing import Any
 
@@ -9,6 +10,10 @@ from keelrl.common.formatting import counted
 from keelrl.llm.data.answer_lists import row_place
 from keelrl.llm.data.answers import RatedFile
 from keelrl.llm.data.pairs import Answer, AnswerFile, FeedbackFile, Pair, PairFile, Text, written
+
+_SCALES = ((0, 1), (-1, 1), (1, 5), (0, 4), (0, 5), (1, 10), (0, 10), (0, 100))
+_SHORT_SCALES = ((0, 2), (0, 3), (1, 3))  # likely only if both ends occur
+_STRAY_SHARE = 0.05
 
 
 def mostly_comparable(file: RatedFile) -> bool:
@@ -24,7 +29,10 @@ def paired(file: RatedFile) -> PairFile:
     for group in _by_prompt(file):
         (high, best), (low, worst) = (pick(group, key=lambda x: x[0]) for pick in (max, min))
         if high > low:
-            prompt = replace(best.prompt, place=row_place(best.place))
+            # A pair has two answers, so the cell of one is no column of its prompt.
+            own = file.columns.get("answer") or file.columns["conversation"]
+            columns = {name: x for name, x in best.prompt.columns.items() if name != own}
+            prompt = replace(best.prompt, place=row_place(best.place), columns=columns)
             result.pairs.append(Pair(prompt, best.text, worst.text))
             continue
         places = dict.fromkeys(row_place(answer.place) for _, answer in group)
@@ -53,18 +61,41 @@ def _by_prompt(file: RatedFile) -> list[list[tuple[float, Answer]]]:
 
 
 def labelled_by_score(file: RatedFile, threshold: float | None) -> AnswerFile:
-    """Call the answers good whose score is `threshold` or more, by default the upper half."""
-    low, high = min(file.scores, default=0), max(file.scores, default=0)
-    why = ""
+    """Call the answers good whose score reaches `threshold`, by default the scale's better half."""
+    sign = -1 if file.labels and file.labels.is_inverted else 1
+    scores = [sign * x for x in file.scores]  # as the file has them
+    result, low, high, why = AnswerFile(**_reading(file)), -inf, inf, ""
     if threshold is None:
-        threshold = min((x for x in file.scores if x > (low + high) / 2), default=high)
-        why = f" (the upper half of {low:g} to {high:g}; --set threshold=X moves the cut for kto)"
-    answers = [
-        answer._replace(is_good=score >= threshold)
-        for answer, score in zip(file.answers, file.scores, strict=True)
-    ]
-    note = f"a score of {threshold:g} or more is good{why}, which gives {_balance(answers)}"
-    return AnswerFile(**_reading(file, note), answers=answers)
+        low, high = _scale(scores)
+        better = (x for x in file.scores if x > sign * (low + high) / 2)
+        threshold = sign * min(better, default=max(sign * low, sign * high))
+        why = (
+            f" (the better half of {low:g} to {high:g}; `keelrl align ... --algo kto --set "
+            "threshold=X` moves the cut)"
+        )
+    for answer, score in zip(file.answers, scores, strict=True):
+        if low <= score <= high:
+            result.answers.append(answer._replace(is_good=sign * score >= sign * threshold))
+        else:
+            result.drop(f"a score far outside {low:g} to {high:g}", answer.place)
+    cut = f"a score of {threshold:g} or {'more' if sign > 0 else 'less'} is good"
+    result.notes.append(f"{cut}{why}, which gives {_balance(result.answers)}")
+    return result
+
+
+def _scale(scores: list[float]) -> tuple[float, float]:
+    """The first usual scale that holds the scores but for a few strays, or else their range."""
+    seen = min(scores, default=0), max(scores, default=0)
+    if seen in _SHORT_SCALES:
+        return seen
+    most = max(_STRAY_SHARE * len(scores), len(scores) >= 10)
+    for low, high in _SCALES:
+        # A score just past the end suggests a wider scale, and one far past it a slip or a code.
+        past = [max(low - x, x - high) for x in scores if not low <= x <= high]
+        if len(past) <= most and all(x >= max((high - low) / 2, 2) for x in past):
+            # Low scores alone are no sign of a scale as wide as 100.
+            return (low, high) if high <= 10 or seen[1] > high / 2 else seen
+    return seen
 
 
 def unpaired(file: PairFile) -> AnswerFile:

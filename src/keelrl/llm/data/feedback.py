@@ -12,7 +12,7 @@ from keelrl.errors import InputError
 from keelrl.llm.data import conversions
 from keelrl.llm.data.answers import RatedFile, answers_in, with_transcripts_as_chats
 from keelrl.llm.data.audit import audit_answers, audit_pairs
-from keelrl.llm.data.columns import RANKED, find_layout, has_two_answers
+from keelrl.llm.data.columns import PROMPT, RANKED, find_layout, has_two_answers
 from keelrl.llm.data.opening import holds_feedback, is_text_file, open_table
 from keelrl.llm.data.pairs import Answer, AnswerFile, Pair, PairFile, Prompt
 from keelrl.llm.data.reading import pairs_in, prompts_in, prompts_on_lines
@@ -64,6 +64,7 @@ def read_feedback(
         file = feedback_in(table, given, kind, threshold)
     if file is None:
         if kind not in (None, "prompts"):
+            refuse_plain_text(table, given)
             raise _prompts_alone(path, kind)
         prompts, notes = prompts_in(table, given)
         has_others = has_reward or kind == "prompts"  # then the other columns were not looked at
@@ -83,6 +84,12 @@ def read_feedback(
 def open_feedback(path: Path, given: Mapping[str, str]) -> Table:
     """Open a table of any of the layouts."""
     return with_transcripts_as_chats(open_table(path, given, "a file of feedback"), given)
+
+
+def refuse_plain_text(table: Table, given: Mapping[str, str]) -> None:
+    """Refuse a table without answers whose only texts are in a `text` column."""
+    if "prompt" not in given and table.find_filled(["text"]) and not table.find_filled(PROMPT):
+        raise _plain_text(table.path)
 
 
 def feedback_in(
@@ -155,9 +162,9 @@ def _from_unlabelled(file: RatedFile, kind: Kind | None) -> AnswerFile:
         doubt = f"{listed(file.unclear)} may say which answers are good, and is not understood"
         if kind != "demonstrations":
             raise InputError(
-                f"{file.path} holds {file.layout}. Its column {doubt}. Name a column with --label, "
-                "in which true or a higher number is better. Or imitate every answer, with "
-                "--algo sft or --label ''."
+                f"{file.path} holds {file.layout}. Its column {doubt}. Give --label "
+                f"{file.unclear[0]} if true or a higher number is better there, or --label "
+                f"not:{file.unclear[0]} if that is worse. Or imitate every answer, with --label ''."
             )
         file.notes.append(f"every answer is imitated, although {doubt}")
     if kind in ("pairs", "labelled"):
@@ -171,11 +178,11 @@ def _from_unlabelled(file: RatedFile, kind: Kind | None) -> AnswerFile:
 
 def _from_labelled(file: AnswerFile, kind: Kind | None, *, is_scored: bool) -> AnswerFile:
     labels = {answer.is_good for answer in file.answers}
-    move = " Or move the cut with --set threshold=X." if is_scored else ""
+    move = f" Here {file.notes[-1]}." if is_scored else ""
     if labels == {False}:
         raise InputError(
-            f"{file.path} holds {file.layout}, and all are bad. Add good answers, or use --algo "
-            f"grpo with --reward.{move}"
+            f"{file.path} holds {file.layout}, and all are bad. Add good answers, or use `keelrl "
+            f"align ... --algo grpo` with --reward.{move}"
         )
     if labels == {True} and kind == "labelled":
         raise InputError(
@@ -183,6 +190,15 @@ def _from_labelled(file: AnswerFile, kind: Kind | None, *, is_scored: bool) -> A
             f"{_NEEDS[kind]}. Use --algo sft.{move}"
         )
     return conversions.only_good(file) if kind == "demonstrations" or labels == {True} else file
+
+
+def _plain_text(path: Path) -> InputError:
+    return InputError(
+        f"{path} holds plain text, and learning from text without prompts is not supported. Split "
+        "each text into the columns `prompt` and `completion`, or write it as `Human: ...` and "
+        "then `Assistant: ...` on a new line. If the texts are prompts, use `keelrl align ... "
+        "--algo grpo` with --reward."
+    )
 
 
 def _prompts_alone(path: Path, kind: str | None) -> InputError:

@@ -45,6 +45,16 @@ def speakers(cell: object) -> list[str]:
     return [_speaker({str(k).lower(): x for k, x in one.items()}, "") for one in messages]
 
 
+def reply_fields(cell: object) -> dict[str, Any]:
+    """The fields about the assistant's last message. Those that only earlier ones have are None."""
+    chat, fields = _unwrapped(cell), dict[str, Any]()
+    for message in (x for x in chat if isinstance(x, dict)) if isinstance(chat, list) else ():
+        own = {str(key).lower(): x for key, x in message.items()}
+        if _speaker(own, "") == "assistant":
+            fields = dict.fromkeys(fields) | own
+    return {key: x for key, x in fields.items() if key not in (*_CONTENT, *_CALLS)}
+
+
 def _speaker(fields: dict[str, Any], role: str) -> str:
     """Take the role out of a message's fields."""
     name = str(fields.pop("role", None) or fields.pop("from", None) or role)

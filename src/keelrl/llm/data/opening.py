@@ -48,6 +48,8 @@ def holds_feedback(path: Path, given: Mapping[str, object]) -> bool:
     has_prompt = bool(names & (set(PROMPT) - {"input"}))
     if has_two or has_chats or (has_one and (has_prompt or "problem" in names)):
         return True
+    if names & set(columns.USER_PROMPT) and names & {*columns.BOT_ANSWER, *columns.ANSWER}:
+        return True
     if names & _REWARDS:
         return False
     has_verdict = bool(names & {"chosen", "rejected", "winner"})
