@@ -1,7 +1,6 @@
 """Says whether a file of feedback is fit to learn from."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import Literal, TypedDict
 
 import numpy as np
@@ -12,12 +11,10 @@ from keelrl.common.result_types import Measurement
 from keelrl.llm.data.agreement import RaterAgreement, measure_agreement
 from keelrl.llm.data.cleaning import CleanedFile
 from keelrl.llm.data.pairs import (
-    Answer,
     AnswerFile,
     FeedbackFile,
     PairFile,
     Prompt,
-    as_turns,
     prompt_key,
     written,
 )
@@ -124,19 +121,13 @@ def audit_answers(file: AnswerFile) -> AnswerAudit:
     ]
     sides = {"good": good, "bad": bad}
     return {
-        **_audit_file(file, list(map(_last_prompt, file.answers)), flaws, findings),
+        **_audit_file(file, [answer.last_prompt for answer in file.answers], flaws, findings),
         "kind": "labelled" if bad else "demonstrations",
         "good": len(good),
         "bad": len(bad),
         "median_length": {name: _median_length(x) for name, x in sides.items() if x},
         "longer_is_good": longer,
     }
-
-
-def _last_prompt(answer: Answer) -> Prompt:
-    """All that comes before the last reply, since many conversations may open with "Hi"."""
-    earlier = as_turns(answer.text, "assistant")[:-1]
-    return replace(answer.prompt, text=as_turns(answer.prompt.text, "user") + earlier)
 
 
 def _audit_file(

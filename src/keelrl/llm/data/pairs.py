@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -91,6 +91,13 @@ class Answer(NamedTuple):
     @property
     def answers(self) -> tuple[Text, ...]:
         return (self.text,)
+
+    @property
+    def last_prompt(self) -> Prompt:
+        """All that comes before the last reply, since many conversations may open with "Hi"."""
+        if isinstance(self.text, str) or len(self.text) == 1:
+            return self.prompt
+        return replace(self.prompt, text=as_turns(self.prompt.text, "user") + self.text[:-1])
 
 
 @dataclass
