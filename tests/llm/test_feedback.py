@@ -424,3 +424,8 @@ def test_plain_text_is_refused_with_what_to_write(flags):
 def test_conversations_that_open_alike_count_as_different_prompts():
     rows = [{"messages": chat("Hi", "Hello.", x, "A")} for x in "PQ"]
     assert keelrl.audit(write(rows))["prompts"] == 2
+
+
+def test_a_message_with_no_role_is_named():
+    rows = [{"messages": chat("Q", "A")}, {"messages": [*chat("Q", "A"), {"content": "B"}]}]
+    assert "no role is taken for the assistant's: line 2" in said(read(rows))

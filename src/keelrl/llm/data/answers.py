@@ -177,6 +177,9 @@ def _add_answers(file: RatedFile, table: Table, rows: list[Row]) -> None:
     if cut:
         where = f"{counted(len(cut), 'row')} ({listed(cut)})"
         file.notes.append(f"the turns after the assistant's last answer are cut in {where}")
+    chats = zip(rows, table.places, strict=True)
+    if places := [place for row, place in chats if "" in speakers(row.get("conversation"))]:
+        file.notes.append(f"a message with no role is taken for the assistant's: {listed(places)}")
 
 
 def _split(row: Row, *, is_labelled: bool) -> tuple[Text, Text, bool]:
