@@ -20,7 +20,7 @@ from benchmarks import (
     time_spent,
     time_to_score,
 )
-from benchmarks.alignment import against_trl, auditing, real_runs
+from benchmarks.alignment import against_trl, auditing, real_runs, untuned
 from benchmarks.launch import ROOT
 from benchmarks.offline import estimates, peer, reading
 from benchmarks.offline import scores as offline_scores
@@ -29,7 +29,7 @@ from benchmarks.tables import all_tables
 RESULTS = ROOT / "build" / "benchmarks.json"
 SUITES = time_to_score, equal_settings, scores, goals, planning, footprint, interruptions, atari
 SUITES += equal_time, time_spent, offline_scores, peer, estimates, reading
-SUITES += against_trl, real_runs, auditing, studies, batched
+SUITES += against_trl, real_runs, untuned, auditing, studies, batched
 QUICK = [
     *(f"race/{task}/{side}" for task in ("CartPole", "Acrobot") for side in ("keelrl*", "SB3")),
     *(f"speed/64/*/{side}" for side in ("keelrl*", "SB3")),

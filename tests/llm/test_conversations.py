@@ -61,6 +61,14 @@ def test_without_a_template_the_user_s_turns_are_still_left_out():
     assert learned(conversation("cat", "dog", "sat"), with_template(None)) == " cat sat</s>"
 
 
+def test_the_row_s_tools_reach_the_template_or_are_named():
+    prompt = Prompt("a", "line 1", tools='[{"name": "find"}]')
+    data = Feedback("prompts", [], [prompt], "prompts", [], [])
+    showing = with_template("{% for x in tools or [] %}{{ x.name }}{% endfor %}" + tiny.CHAT)
+    assert showing.prompt_text(prompt).startswith("find<s>") and not unused_fields(data, showing)
+    assert unused_fields(data, CHAT)[0].message.endswith(": tools.")
+
+
 def test_a_cut_conversation_keeps_the_targets_that_fit():
     row = conversation("cat", " dog" * 50, "sat")
     assert learned(row, with_template(tiny.CHAT, 32)) == "cat<|end|>"

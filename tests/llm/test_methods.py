@@ -14,6 +14,7 @@ from peft import LoraConfig, get_peft_model
 from transformers import AutoModelForCausalLM, AutoModelForSequenceClassification, AutoTokenizer
 
 import keelrl
+from keelrl.analysis.stats.intervals import area_under_curve
 from keelrl.llm.data.pairs import Answer, Prompt
 from keelrl.llm.model.distributed import Distributed
 from keelrl.llm.model.feedback_metrics import measure_rows
@@ -156,6 +157,17 @@ def test_kto_s_accuracy_is_the_area_under_the_curve(flip):
     rows = [Answer(Prompt(str(i), ""), "a", good != flip) for i, good in enumerate(labels)]
     found = measure_rows(KTO(), rows, [Example([0], [[1]])] * 5, changes, 0 * changes)["accuracy"]
     assert (found["value"], found["count"]) == (0.25 if flip else 0.75, 2)
+
+
+@pytest.mark.parametrize(
+    ("good", "bad", "lead"), [(30, 30, 0), (60, 8, 0), (60, 8, 1), (10, 10, 2)]
+)
+def test_the_interval_of_the_area_under_the_curve_covers_the_truth(good, bad, lead):
+    rng, is_good = np.random.default_rng(0), np.arange(good + bad) < good
+    truth = (1 + math.erf(lead / 2)) / 2
+    samples = rng.normal(lead * is_good, size=(1000, good + bad))
+    intervals = [area_under_curve(x, is_good, np.arange(good + bad))["ci95"] for x in samples]
+    assert 0.935 < np.mean([low <= truth <= high for low, high in intervals]) < 0.995
 
 
 @pytest.mark.slow

@@ -33,7 +33,7 @@ def read_for_resuming(request: AlignRequest, stored: AlignConfig) -> Feedback:
         text = _without_fields(prompt.text)
         if is_doubled and not prompt.is_prefix:
             text = 2 * as_turns(text, "user")
-        return replace(prompt, text=text, columns={})
+        return replace(prompt, text=text, columns={}, tools="")
 
     pairs = [
         Pair(read_prompt(x.prompt), _as_answer(x.chosen), _as_answer(x.rejected))

@@ -89,7 +89,8 @@ class ScoreFunction:
         if "completions" in self._texts:
             cause = "seems to score a list of completions, and is called once for each answer"
         elif self._texts[0] in _ANSWER_NAMES and self._texts[-1] in columns:
-            cause = f"would get the prompt as {self._texts[0]!r}, and not the column {self._texts[-1]!r}"
+            first, second = self._texts[0], self._texts[-1]
+            cause = f"would get the prompt as {first!r}, and the model's answer as {second!r}"
         else:
             return
         raise InputError(f"{self.name} {cause}. {_FORM}")

@@ -115,6 +115,7 @@ class KTO(MethodDefaults):
     """
 
     learns_from: ClassVar[Kind] = "labelled"
+    lora_lr: ClassVar[float] = 3e-4
 
     beta: float = setting(0.1, "β: higher keeps the model nearer the reference model", gt=0)
     good_weight: float | None = setting(

@@ -92,6 +92,31 @@ def share_of(outcomes: ArrayLike, groups: ArrayLike | None = None) -> Measuremen
     return {"value": share, "ci95": list(wilson_interval(share, effective)), "count": len(values)}
 
 
+def area_under_curve(scores: np.ndarray, is_positive: np.ndarray, groups: ArrayLike) -> Measurement:
+    """Return the chance that a positive case outscores a negative one, with its 95% interval.
+
+    The variance is that of DeLong et al. (1988), with `groups` as in `share_of`. It is turned into
+    a number of independent outcomes for Wilson's interval. The count is that of the rarer kind.
+    """
+    positives, negatives = int(is_positive.sum()), int((~is_positive).sum())
+    if not positives or not negatives:
+        return share_of([])
+    wins = (np.sign(scores[is_positive, None] - scores[~is_positive]) + 1) / 2
+    area = float(wins.mean())
+    influence = np.zeros(len(scores))
+    influence[is_positive] = (wins.mean(1) - area) / positives
+    influence[~is_positive] = (wins.mean(0) - area) / negatives
+    group_numbers = np.unique(groups, return_inverse=True)[1]
+    variance = float((np.bincount(group_numbers, influence) ** 2).sum())
+    # The true variance is never above that of a share of the rarer cases (Birnbaum and Klose,
+    # 1957). The estimate is too low in small samples, so it is held to its value under pure chance.
+    fewest = min(len(set(group_numbers[side])) for side in (is_positive, ~is_positive))
+    most = 3 * positives * negatives / (positives + negatives + 1)
+    implied_count = area * (1 - area) / variance if variance > 1e-12 else 0.0
+    interval = wilson_interval(area, max(min(implied_count, most), fewest))
+    return {"value": area, "ci95": list(interval), "count": min(positives, negatives)}
+
+
 def mean_of(values: ArrayLike) -> Measurement:
     """Return the mean of some values, with its 95% interval and their count."""
     scores = describe_scores(values)

@@ -16,14 +16,14 @@ BALANCE = "the pairs with `keelrl audit FILE --out clean.jsonl`"
 
 @rule("length-shortcut", AlignSeedView)
 def length_shortcut(view: AlignSeedView) -> Symptom | None:
-    if not view.seed.result or not view.is_better:
+    if not view.seed.result:
         return None
     buckets = view.seed.result.evaluation.by_length
     fix = f"Balance {BALANCE}."
     if view.config.algo == "kto":
         fix = "Add answers until the good and the bad ones are about as long."
     for group, accuracy in buckets.items():
-        if accuracy.ci95 and accuracy.ci95[1] < 0.5:
+        if view.is_better and accuracy.ci95 and accuracy.ci95[1] < 0.5:
             return Symptom(
                 f"Among pairs whose {_describe_bucket(group)}, accuracy is "
                 f"{describe_accuracy(accuracy)}.",

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from keelrl.analysis.stats.intervals import mean_of, share_of
+from keelrl.analysis.stats.intervals import area_under_curve, mean_of, share_of
 from keelrl.common.result_types import Measurement
 from keelrl.llm.data import text_metrics
 from keelrl.llm.data.pairs import Answer, Pair, plain, prompt_key
@@ -40,7 +40,7 @@ def measure_rows(
     if isinstance(method, KTO):
         change, is_good = (values - reference)[:, 0], labels_of(rows)
         shift = change / lengths[:, 0]
-        metrics = {"accuracy": _area_under_curve(change, is_good, groups_of(rows))}
+        metrics = {"accuracy": area_under_curve(change, is_good, groups_of(rows))}
         sides = {"chosen_shift": shift[is_good], "rejected_shift": shift[~is_good]}
         return metrics | {name: mean_of(x) for name, x in sides.items() if len(x)}
     loss, margin = pair_loss(method, *map(torch.tensor, (values, reference, lengths)))
@@ -101,19 +101,6 @@ def groups_of(rows: Rows) -> np.ndarray:
 def labels_of(rows: Rows) -> np.ndarray:
     """Whether each row is a good answer: [row]."""
     return np.array([isinstance(row, Answer) and row.is_good for row in rows])
-
-
-def _area_under_curve(scores: np.ndarray, is_good: np.ndarray, groups: np.ndarray) -> Measurement:
-    """The chance that a good answer outscores a bad one, whatever the balance of the labels.
-
-    Its variance is at most that of a share over the answers with the rarer label (Birnbaum and
-    Klose, 1957), so that is the interval and the count.
-    """
-    rarer = is_good if is_good.mean() <= 0.5 else ~is_good
-    signed = scores if is_good.mean() <= 0.5 else -scores
-    others = np.sort(signed[~rarer])
-    below, up_to = (np.searchsorted(others, signed[rarer], side) for side in ("left", "right"))
-    return share_of((below + up_to) / (2 * len(others)), groups[rarer])
 
 
 def _first_wins(values: np.ndarray) -> np.ndarray:

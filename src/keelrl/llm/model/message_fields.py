@@ -21,6 +21,9 @@ def unused_fields(data: Feedback, tokenizer: ChatTokenizer) -> list[Finding]:
     for prompt, answer in _chats(data):
         start = as_turns(prompt.text, "user")
         turns = start + as_turns(answer, "assistant")
+        if prompt.tools and len(unused["tools"]) < MOST_TRIED:
+            both = prompt, replace(prompt, tools="")
+            unused["tools"].append(len({_text(tokenizer, x, turns, len(start)) for x in both}) == 1)
         for index, turn in enumerate(turns):
             for name, value in turn.fields.items():
                 is_mask = name == "weight" and value in (0, 1) and data.kind == "demonstrations"
@@ -37,8 +40,8 @@ def unused_fields(data: Feedback, tokenizer: ChatTokenizer) -> list[Finding]:
     return [
         Finding(
             "unused-fields",
-            "warning" if any(unused["tool_calls"]) else "note",
-            f"These fields of messages do not reach the model: {listed(names, 20)}.",
+            "warning" if any(unused["tool_calls"] + unused["tools"]) else "note",
+            f"These fields of the chats do not reach the model: {listed(names, 20)}.",
             "If they matter, use a model whose chat template shows them, or move them into "
             "`content`.",
         )

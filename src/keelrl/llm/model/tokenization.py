@@ -1,5 +1,6 @@
 """Turns prompts and answers into tokens, with chat templates, special tokens and truncation."""
 
+import json
 import re
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -79,7 +80,7 @@ class ChatTokenizer:
         """The text that the model sees before it answers."""
         if self.is_chat(prompt):
             turns = self._transcript_turns(prompt) or as_turns(prompt.text, "user")
-            return self._apply_template(turns, prompt.place, add_generation_prompt=True)
+            return self._apply_template(turns, prompt, add_generation_prompt=True)
         if isinstance(prompt.text, str):
             return prompt.text
         return plain((*prompt.text, Turn("assistant", ""))).removesuffix(" ")
@@ -89,7 +90,7 @@ class ChatTokenizer:
         if self.is_chat(prompt) or not all(isinstance(x, str) for x in (prompt.text, *answers)):
             chats = [self._chat(prompt, answer) for answer in answers]
             if self.is_chat(prompt):
-                return [self._apply_template(chat, prompt.place) for chat in chats]
+                return [self._apply_template(chat, prompt) for chat in chats]
             return list(map(plain, chats))
         start = plain(prompt.text)
         rests = list(map(plain, answers))
@@ -269,20 +270,25 @@ class ChatTokenizer:
         return prompt[-max_tokens:]
 
     def _apply_template(
-        self, turns: tuple[Turn, ...], place: str, *, add_generation_prompt: bool = False
+        self, turns: tuple[Turn, ...], prompt: Prompt, *, add_generation_prompt: bool = False
     ) -> str:
         try:
             return self.hf_tokenizer.apply_chat_template(
-                as_json(turns), tokenize=False, add_generation_prompt=add_generation_prompt
+                as_json(turns),
+                tools=json.loads(prompt.tools) if prompt.tools else None,
+                tokenize=False,
+                add_generation_prompt=add_generation_prompt,
             )
         except Exception as error:
             raise InputError(
-                f"The model's chat template refuses {place}: {error}. Fix that row, or use "
+                f"The model's chat template refuses {prompt.place}: {error}. Fix that row, or use "
                 "--set template=none, or for a Human:/Assistant: text --set transcripts=text."
             ) from None
 
     def _end_of_turn(self) -> str:
         """The special token with which the template ends the assistant's turn."""
-        chat = self._apply_template((Turn("user", "a"), Turn("assistant", _PROBE)), "a short chat")
+        chat = self._apply_template(
+            (Turn("user", "a"), Turn("assistant", _PROBE)), Prompt("a", "a short chat")
+        )
         special = self._special_pattern.search(chat.rpartition(_PROBE)[2])
         return special[0] if special else self.hf_tokenizer.eos_token
