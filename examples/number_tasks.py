@@ -33,12 +33,7 @@ def lookup(rng):
     return f"Rooms: {records}. Which room has {names[asked]}?", rooms[asked]
 
 
-def remainder(rng):
-    name, had, sold = rng.choice(NAMES.split()), rng.integers(10, 40), rng.integers(2, 10)
-    return f"{name} had {had} eggs and sold {sold}. How many are left?", had - sold
-
-
-TASKS = {task.__name__: task for task in (addition, largest, lookup, remainder)}
+TASKS = {task.__name__: task for task in (addition, largest, lookup)}
 
 
 def rows_of(task):

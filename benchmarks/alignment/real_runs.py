@@ -61,7 +61,7 @@ def align(name: str, *arguments: str) -> dict[str, Any]:
 
 def on_rows(name: str, rows: Callable[[], list[material.Row]], *flags: str) -> dict[str, Any]:
     HOME.mkdir(parents=True, exist_ok=True)
-    write_rows(file := HOME / "rows.jsonl", rows())
+    write_rows(file := HOME / f"{name}.jsonl", rows())
     return align(name, material.CHAT_MODEL, str(file), *flags)
 
 

@@ -15,12 +15,16 @@ from transformers import AutoModelForCausalLM, AutoModelForSequenceClassificatio
 
 import keelrl
 from keelrl.analysis.stats.intervals import area_under_curve
+from keelrl.llm.data.feedback import read_feedback
 from keelrl.llm.data.pairs import Answer, Prompt
 from keelrl.llm.model.distributed import Distributed
+from keelrl.llm.model.feedback_learner import FeedbackLearner
 from keelrl.llm.model.feedback_metrics import measure_rows
+from keelrl.llm.model.loading import find_model
+from keelrl.llm.model.policy_model import PolicyModel
 from keelrl.llm.model.scorers import make_scorer
-from keelrl.llm.model.tokenization import Example
-from keelrl.llm.settings import KTO, ModelSettings
+from keelrl.llm.model.tokenization import ChatTokenizer, Example
+from keelrl.llm.settings import KTO, SFT, AlignSettings, ModelSettings
 from tests.helpers import codes, history, metrics
 from tests.llm import files, tiny
 from tests.llm.tiny import align
@@ -85,11 +89,17 @@ def test_prompts_alone_ask_for_a_reward():
 
 def test_sft_s_loss_is_transformers_own_on_the_assistant_s_turns():
     base = tiny.model(template=tiny.CHAT)
-    chat = files.chat("the dog", "cat sat", "red hill", "please")
-    rows = [{"messages": chat}] * 3
-    rows += [{"messages": files.chat(x, "no")} for x in ("a", "b", "c", "d")]
-    whole = {"batch_size": 100, "test_share": 0.01, "selection_share": 0.01}
-    run = align("sft", 1, whole, base, files.write(rows))
+    chats = [files.chat("the dog", "cat sat", "red hill", "please"), files.chat("a", "no")]
+    rows = read_feedback(Path(files.write([{"messages": x} for x in chats])), {}).rows
+    settings = AlignSettings(lr=0.0, precision="fp32", device="cpu")
+    source = find_model(base)
+    tokenizer = ChatTokenizer(source.tokenizer, settings, 128)
+    policy = PolicyModel(
+        source, tokenizer, settings, Distributed(settings), is_reward_model=False, seed=0
+    )
+    learner = FeedbackLearner(
+        policy, SFT(), settings, tokenizer.encode_answers(rows), np.ones(2, bool), 0
+    )
     model, words = (x.from_pretrained(base) for x in (AutoModelForCausalLM, AutoTokenizer))
 
     def total_and_count(messages):
@@ -105,13 +115,8 @@ def test_sft_s_loss_is_transformers_own_on_the_assistant_s_turns():
         count = sum(x != -100 for x in labels)
         return model(torch.tensor([ids]), labels=torch.tensor([labels])).loss.item() * count, count
 
-    held_out = [x["prompt"] for x in run.summary["evaluation"]["generations"]]
-    assert run.summary["sizes"]["training"] == 5 and "the dog" not in held_out
-    rest = [x for x in rows if x["messages"][0]["content"] not in held_out]
-    parts = np.array([total_and_count(x["messages"]) for x in rest])
-    # One of the short rows went to the selection part.
-    candidates = [np.divide(*(parts.sum(0) - left_out)) for left_out in parts[3:]]
-    assert min(abs(metrics(run)[0]["loss"] - x) for x in candidates) < 1e-4
+    total, count = np.sum(list(map(total_and_count, chats)), 0)
+    assert learner.learn([0, 1], 0.0)["loss"] == pytest.approx(total / count, abs=1e-5)
 
 
 @pytest.mark.slow

@@ -152,7 +152,10 @@ AnswerColumn = Annotated[
 ]
 LabelColumn = Annotated[
     str | None,
-    Option(metavar="NAME", help="The column that labels each answer good or bad, or scores it."),
+    Option(
+        metavar="NAME",
+        help="The column that labels each answer good or bad, or scores it. not:NAME inverts it.",
+    ),
 ]
 
 

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import zip_longest
 from typing import cast
 
@@ -10,7 +10,7 @@ from keelrl.common.findings import Finding
 from keelrl.common.formatting import counted, listed, percent
 from keelrl.errors import InputError
 from keelrl.llm.data.feedback import Feedback
-from keelrl.llm.data.pairs import Answer, Pair, Prompt, as_turns, prompt_key
+from keelrl.llm.data.pairs import Answer, Pair, Prompt, prompt_key
 from keelrl.llm.data.splits import Splits, split
 from keelrl.llm.model.tokenization import ChatTokenizer, Example
 from keelrl.llm.settings import KTO, AlignSettings, Method, Reward
@@ -45,7 +45,10 @@ def make_datasets(
     passages: list[Example],
 ) -> tuple[Splits[Dataset], list[Finding]]:
     """Tokenise each split. Also returns findings about rows that were truncated or dropped."""
-    asked = list(map(_all_that_is_asked, data.rows)) or data.prompts
+    # Conversations that only open alike, as with "Hi", need not stay together.
+    asked = [
+        x.last_prompt if isinstance(x, Answer) else x.prompt for x in data.rows
+    ] or data.prompts
     splits = split(range(len(asked)), asked, settings)
     findings = list(_split_findings(splits, asked, settings))
     if not data.rows:
@@ -75,13 +78,6 @@ def make_datasets(
             Dataset(kept, examples, [] if isinstance(method, Reward) else distinct, passages)
         )
     return Splits(*sets), [*findings, *_truncation_findings(data, cut, dropped, tokenizer.limit)]
-
-
-def _all_that_is_asked(row: Row) -> Prompt:
-    """The prompt to split by. Conversations that only open alike, as with "Hi", are distinct."""
-    if isinstance(row, Pair) or isinstance(row.text, str) or len(row.text) == 1:
-        return row.prompt
-    return replace(row.prompt, text=as_turns(row.prompt.text, "user") + row.text[:-1])
 
 
 def _split_findings(
@@ -128,7 +124,7 @@ def _lack(data: Feedback) -> str:
 def _truncation_findings(
     data: Feedback, cut: list[str], dropped: list[str], limit: int
 ) -> Iterator[Finding]:
-    place_in_file = {row.place: index for index, row in enumerate(data.rows)}
+    place_in_file = {prompt.place: index for index, prompt in enumerate(data.prompts)}
     cut, dropped = (sorted(x, key=place_in_file.__getitem__) for x in (cut, dropped))
     noun, total = "pair" if data.kind == "pairs" else "row", len(data.rows)
     if cut:

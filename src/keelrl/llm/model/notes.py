@@ -59,12 +59,14 @@ def describe_columns(
         if is_strict:
             function.require_plausible(columns)
         used.update(function.keywords(columns).values())
-        for name in function.hidden_columns(columns):
+        # Beside a file's own answers, it is natural that a parameter has their column's name.
+        for name in function.hidden_columns(columns) if data.kind == "prompts" else ():
             yield (
                 f"the column {name} cannot reach {function.name}, since one of its first two "
                 "parameters has that name; rename the parameter"
             )
     if used:
         yield f"passed to your functions: {listed([x for x in columns if x in used], 12)}"
-    if data.kind == "prompts" and (unused := [x for x in columns if x not in used]):
+    tools = "tools" if any(prompt.tools for prompt in data.prompts) else None
+    if data.kind == "prompts" and (unused := [x for x in columns if x not in used and x != tools]):
         yield f"not used: {listed(unused, 12)}"
