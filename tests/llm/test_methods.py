@@ -260,6 +260,19 @@ def test_grpo_s_gradient_does_not_depend_on_how_it_is_computed():
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("lora", [True, False])
+@pytest.mark.parametrize("algo", ["sft", "kto", "grpo"])
+def test_each_method_takes_a_like_step_in_bf16(algo, lora):
+    reward = files.vowels if algo == "grpo" else None
+    exact, rounded = (
+        metrics(align(algo, 1, {"precision": x, "lora": lora}, reward=reward))[0]["gradient_norm"]
+        for x in ("fp32", "bf16")
+    )
+    # Rounding changes which answers GRPO samples.
+    assert rounded == pytest.approx(exact, rel=0.5 if reward else 0.05)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("algo", ["sft", "kto", "grpo"])
 def test_a_killed_run_resumes_to_the_same_result(algo):
     options = {"reward": f"{files.__file__}:vowels"} if algo == "grpo" else {}

@@ -59,7 +59,9 @@ def as_first_stored(run, fingerprint):
 @pytest.mark.parametrize("name", FIRST_READ)
 def test_a_file_that_is_now_read_differently_still_resumes(name):
     rows, options, fingerprint = FIRST_READ[name]
-    run = tiny.align(steps=1, base=tiny.model(template=tiny.CHAT), file=files.write(rows), **options)
+    run = tiny.align(
+        steps=1, base=tiny.model(template=tiny.CHAT), file=files.write(rows), **options
+    )
     as_first_stored(run, fingerprint)
     assert keelrl.resume(run, steps=2).seeds[0]["steps"] == 2
 

@@ -107,7 +107,7 @@ def find_labels(
         column = table.require([name, *inner])
         return _read_labels(table, column, is_named=True, is_inverted=bool(inverted))
     for name in candidates:
-        is_usual = _own_name(name) in THUMBS + SCORES or _opposite(table, name)
+        is_usual = _own_name(name) in THUMBS + SCORES or bool(_opposite(table, name))
         is_usual = is_usual or _holds(table, name, _VERDICTS)
         if is_usual and (labels := _read_labels(table, table.require([name]), is_named=False)):
             if others := [x for x in candidates if x not in (name, labels.opposite)]:
