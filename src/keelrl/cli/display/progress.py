@@ -57,7 +57,8 @@ class ProgressDisplay(ABC):
         values = event.values
         if self._is_language_model:
             if event.kind == "evaluation":
-                scores |= {name: values[name] for name in _LANGUAGE_MODEL_METRICS if name in values}
+                names = (name for name in _LANGUAGE_MODEL_METRICS if name in values)
+                scores |= {f"held-out {name}": values[name] for name in names}
             elif event.kind == "metrics":
                 name = "reward" if "reward" in values else "loss"
                 scores[f"training {name}"] = values[name]

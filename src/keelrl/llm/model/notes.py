@@ -41,7 +41,7 @@ def describe_setup(
 def describe_plan(plan: EvaluationPlan, held_out: int, settings: AlignSettings) -> Iterator[str]:
     if not plan.is_shortened:
         return
-    note = "training is short, so the evaluations are cut to fit"
+    note = "to stay short beside training, the evaluations use less data"
     lifted = [f"--set most_test={held_out}"] if len(plan.test) < held_out else []
     if plan.max_new_tokens < settings.max_new_tokens:
         note += f", and sample answers of {plan.max_new_tokens} tokens"
