@@ -23,6 +23,7 @@ BRIEF = [
 ]
 ON_PAIRS = {
     "dpo": ["--set=most_training=400"],
+    "dpo, 80 pairs": ["--set=most_training=80"],
     "dpo, lr 100 times too high": ["--set=most_training=160", "--set=lr=1e-2", *BRIEF],
 }
 ON_ANSWERS = {

@@ -74,6 +74,7 @@ class ForwardPass:
     def __init__(self, distributed: Distributed, pad: int, micro_batch: int | None = None) -> None:
         self.distributed = distributed
         self.shares_prefixes = False  # see `share_if_possible`
+        self.pass_tokens = PASS_TOKENS.get(distributed.device.type, ACCELERATOR_PASS_TOKENS)
         self._pad = pad
         self._micro_batch = micro_batch
 
@@ -87,7 +88,7 @@ class ForwardPass:
         if size := self._micro_batch:
             order = [index for group in groups for index in group]
             return [order[start : start + size] for start in range(0, len(order), size)]
-        limit = PASS_TOKENS.get(self.distributed.device.type, ACCELERATOR_PASS_TOKENS)
+        limit = self.pass_tokens
         parts: list[list[int]] = []
         for group in groups:
             sizes = [sum(map(len, examples[index].answers)) for index in group]

@@ -219,8 +219,13 @@ def _largest_pass(
     batch = [
         longest[index] for index in forward_pass.micro_batches(longest, range(len(longest)))[0]
     ]
+    tokens = forward_pass.token_count(batch)
     answers = sum(len(answer) for x in batch for answer in x.answers)
-    return forward_pass.token_count(batch), 0 if isinstance(method, Reward) else answers
+    if isinstance(method, OnlineMethod) and not settings.micro_batch:
+        # Answers that end early let more groups into a pass, until it is full.
+        full = max(min(forward_pass.pass_tokens, forward_pass.token_count(longest)), tokens)
+        return full, answers * full // tokens
+    return tokens, 0 if isinstance(method, Reward) else answers
 
 
 def _fingerprint(data: Feedback, *, with_columns: bool) -> str:
