@@ -37,7 +37,7 @@ def write_verdict(run: AlignRun, findings: Sequence[Finding]) -> str:
     elif not view.is_better:
         outcome = "It is not clearly better"
     elif any(_is_warning_of(["length-shortcut"], finding, best.seed) for finding in findings):
-        outcome = "It goes by the length of an answer"
+        outcome = "It learned length, at least in part"
     elif view.now("kl_per_token", 1.0) < HARDLY_MOVED:
         outcome = "It moved the right way, but its answers have hardly changed"
     else:

@@ -126,7 +126,8 @@ def plan_evaluations(
     if "evaluations" in flexible:
         worthwhile = passages + min(2 * FEWEST_SELECTION_ROWS, len(sets.selection)) * work.row
         evaluations = int(np.clip(budget // worthwhile - 1, 1, evaluations))
-    budget = budget / (min(evaluations, first_steps) + 1) - passages
+    # The last evaluation comes after training too, so it never gets more than a quarter.
+    budget = budget / max(min(evaluations, first_steps) + 1, 4) - passages
     room = _room_to_sample(budget, work.row * len(sets.selection))
     answers = min(settings.generations, len(sets.selection.prompts)) if sets.selection.rows else 0
     if "generations" in flexible:
