@@ -11,6 +11,7 @@ from pathlib import Path
 from keelrl.common.formatting import column_name
 from keelrl.common.storage.align_config import AlignConfig
 from keelrl.llm.data.feedback import Feedback
+from keelrl.llm.data.messages import as_answer
 from keelrl.llm.data.pairs import Pair, Prompt, Text, Turn, as_turns
 from keelrl.llm.data.reading import read_prompts
 from keelrl.llm.request import AlignRequest
@@ -48,6 +49,5 @@ def _without_fields(text: Text) -> Text:
 
 
 def _as_answer(text: Text) -> Text:
-    return (
-        text[0].content if not isinstance(text, str) and len(text) == 1 else _without_fields(text)
-    )
+    bare = _without_fields(text)
+    return bare if isinstance(bare, str) else as_answer(bare)

@@ -23,6 +23,18 @@ class MethodDefaults:
     full_lr: ClassVar[float] = 5e-6
 
 
+class OnlineDefaults(MethodDefaults):
+    """The defaults of the methods that learn from the model's own answers."""
+
+    learns_from: ClassVar[Kind] = "prompts"
+    shared_defaults: ClassVar[dict[str, object]] = {
+        "batch_size": 32,
+        "most_test": 200,
+        "most_selection": 64,
+    }
+    lora_lr: ClassVar[float] = 5e-4  # higher, as they take few steps
+
+
 @dataclass(frozen=True)
 class DPO(MethodDefaults):
     """Direct preference optimisation: learns from pairs, staying near the original model.
@@ -128,7 +140,7 @@ class KTO(MethodDefaults):
 
 
 @dataclass(frozen=True)
-class RLHF(MethodDefaults):
+class RLHF(OnlineDefaults):
     """RL from human feedback: PPO on sampled answers, with a reward and a KL penalty.
 
     Ziegler et al. (2019), "Fine-Tuning Language Models from Human Preferences".
@@ -141,14 +153,7 @@ class RLHF(MethodDefaults):
     - By default, LoRA adapters are trained and not the whole model.
     """
 
-    learns_from: ClassVar[Kind] = "prompts"
-    shared_defaults: ClassVar[dict[str, object]] = {
-        "batch_size": 32,
-        "most_test": 200,
-        "most_selection": 64,
-    }
     default_steps: ClassVar[int] = 40
-    lora_lr: ClassVar[float] = 5e-4  # higher, as it takes few steps and has a KL penalty
 
     beta: float = setting(0.5, "β: the reward that one nat of KL costs", ge=0)
     clip: float = setting(0.2, "PPO's ε: clips the probability ratio to 1 ± this", gt=0)
@@ -161,7 +166,7 @@ class RLHF(MethodDefaults):
 
 
 @dataclass(frozen=True)
-class GRPO(MethodDefaults):
+class GRPO(OnlineDefaults):
     """Group relative policy optimisation: learns from a reward that checks each answer.
 
     Shao et al. (2024), "DeepSeekMath: Pushing the Limits of Mathematical Reasoning in Open Language
@@ -173,14 +178,7 @@ class GRPO(MethodDefaults):
     - By default, LoRA adapters are trained and not the whole model.
     """
 
-    learns_from: ClassVar[Kind] = "prompts"
-    shared_defaults: ClassVar[dict[str, object]] = {
-        "batch_size": 32,
-        "most_test": 200,
-        "most_selection": 64,
-    }
     default_steps: ClassVar[int] = 50
-    lora_lr: ClassVar[float] = 5e-4
 
     group_size: int = setting(8, "Answers to sample for each prompt", ge=2, le=1024)
     loss: Literal["grpo", "dr_grpo"] = setting(

@@ -97,12 +97,9 @@ class AlignSeedView:
 
     def describe_score(self) -> str:
         """Return a clause that gives the accuracy, the reward or the log-likelihood."""
-        if self.config.algo == "kto" and self.after["accuracy"].ci95:
-            accuracy = self.after["accuracy"]
-            interval = " to ".join(map(percent, accuracy.ci95 or ()))
-            return f"accuracy is {percent(accuracy.value)} (95% interval {interval})"
         if "accuracy" in self.after:
-            return f"accuracy is {describe_accuracy(self.after['accuracy'])}"
+            has_pairs = self.config.algo != "kto"
+            return f"accuracy is {describe_accuracy(self.after['accuracy'], has_pairs=has_pairs)}"
         score = self.config.score
         title = "the reward" if score == "reward" else "the answers' log π per token"
         clause = f"{title} went {self.describe_change(score)}"
@@ -112,13 +109,13 @@ class AlignSeedView:
         return clause
 
 
-def describe_accuracy(accuracy: Metric) -> str:
+def describe_accuracy(accuracy: Metric, *, has_pairs: bool = True) -> str:
     """Return, for example, "81% on 200 pairs (95% interval 75% to 86%)"."""
     if not accuracy.ci95:
         return "unknown"
     low, high = map(percent, accuracy.ci95)
-    pairs = counted(accuracy.count, "pair")
-    return f"{percent(accuracy.value)} on {pairs} (95% interval {low} to {high})"
+    pairs = f" on {counted(accuracy.count, 'pair')}" if has_pairs else ""
+    return f"{percent(accuracy.value)}{pairs} (95% interval {low} to {high})"
 
 
 def _value(metrics: Mapping[str, Metric], name: str, default: float) -> float:

@@ -1,4 +1,4 @@
-"""Splits and tokenises a file's rows, and reports what was cut, dropped or left unused."""
+"""Splits and tokenises a file's rows, and reports what was cut or dropped."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence

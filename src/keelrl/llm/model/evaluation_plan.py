@@ -15,7 +15,7 @@ from keelrl.llm.data.splits import Splits
 from keelrl.llm.model.datasets import Dataset
 from keelrl.llm.model.generation import MAX_BATCH_SIZE
 from keelrl.llm.model.tokenization import ChatTokenizer
-from keelrl.llm.settings import DPO, GRPO, KTO, RLHF, AlignSettings, Method, Reward
+from keelrl.llm.settings import DPO, GRPO, KTO, AlignSettings, Method, OnlineMethod, Reward
 
 TEST_SHARE, SELECTION_SHARE = 0.2, 0.1  # of the work of training
 FREE_OPERATIONS = 4e11  # for each of the two: on a CPU, a third of the time that starting takes
@@ -48,14 +48,14 @@ class _Work:
     @property
     def row(self) -> float:
         """The work for one model to evaluate one more row."""
-        if isinstance(self.method, RLHF | GRPO):
+        if isinstance(self.method, OnlineMethod):
             tokens = self.settings.max_new_tokens
             return self.sampling(MAX_BATCH_SIZE, tokens) / MAX_BATCH_SIZE
         return self.prompt + self.answers
 
     def training(self, steps: int, rows: int) -> float:
         method, size = self.method, self.settings.batch_size
-        if isinstance(method, RLHF | GRPO):
+        if isinstance(method, OnlineMethod):
             # Answers may end early, and GRPO skips groups, so this errs on the low side.
             tokens = self.settings.max_new_tokens / 2
             prompts = size / method.group_size if isinstance(method, GRPO) else size

@@ -116,11 +116,10 @@ class FeedbackLearner:
         loss, margin = results[:, :2].T
         values, self._reference[batch] = np.hsplit(results[:, 2:], 2)
         metrics = {"loss": loss.mean()}
-        if not isinstance(self._method, SFT):
-            metrics["margin"] = margin.mean()
         if isinstance(self._method, KTO):
-            metrics["batch_kl"] = kl
-        elif not isinstance(self._method, SFT):
+            metrics |= {"margin": margin.mean(), "batch_kl": kl}
+        elif isinstance(self._method, PairMethod):
+            metrics["margin"] = margin.mean()
             metrics["accuracy"] = (np.sign(margin).mean() + 1) / 2
             count = len(batch) if self._policy.is_reward_model else self._lengths[batch].sum(0)
             metrics["chosen"], metrics["rejected"] = values.sum(0) / count

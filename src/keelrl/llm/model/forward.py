@@ -1,7 +1,7 @@
 """Runs examples through a model, to get their answers' log-probabilities or reward scores."""
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -13,6 +13,7 @@ from keelrl.llm.model.distributed import Distributed
 from keelrl.llm.model.loading import Model, unwrap_peft
 from keelrl.llm.model.tokenization import Example
 
+R = TypeVar("R")
 PASS_TOKENS = {"cpu": 1024}
 ACCELERATOR_PASS_TOKENS = 4096
 _WINDOWS = ("sliding_window", "window_size", "attention_chunk_size")
@@ -96,6 +97,18 @@ class ForwardPass:
         sizes = [self.token_count([examples[index] for index in part]) for part in parts]
         passes = packing.split_by_tokens(parts, sizes, limit)
         return [[index for part in together for index in part] for together in passes]
+
+    def map(
+        self, work: Callable[[list[Example]], Iterable[R]], examples: Sequence[Example]
+    ) -> list[R]:
+        """Run `work` on micro-batches over all processes. Returns each example's result."""
+
+        def indexed(indices: list[int]) -> Iterable[tuple[int, R]]:
+            return zip(indices, work([examples[index] for index in indices]), strict=True)
+
+        micro_batches = self.micro_batches(examples, range(len(examples)))
+        by_index = dict(self.distributed.map(indexed, micro_batches))
+        return [by_index[index] for index in range(len(examples))]
 
     def token_count(self, examples: Sequence[Example]) -> int:
         """The most tokens that the model computes for these examples in one pass."""

@@ -1,6 +1,6 @@
 """GRPO: PPO's clipped update, with the other answers to a prompt in place of a critic."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 import torch
@@ -98,14 +98,12 @@ class GRPOLearner:
         self, model: Model, answers: list[Example], needed: list[int]
     ) -> dict[int, Tensor]:
         """The tokens' log-probabilities, by the index of their answer."""
-
-        def compute(indices: list[int]) -> Iterable[tuple[int, Tensor]]:
-            log_probs = self._token_log_probs(model, [answers[index] for index in indices])
-            return zip(indices, (x.cpu() for x in log_probs), strict=True)
-
-        micro_batches = self._policy.forward_pass.micro_batches(answers, needed)
-        computed = self._distributed.map(compute, micro_batches)
-        return {index: x.to(self._distributed.device) for index, x in computed}
+        computed = self._policy.forward_pass.map(
+            lambda batch: [x.cpu() for x in self._token_log_probs(model, batch)],
+            [answers[index] for index in needed],
+        )
+        device = self._distributed.device
+        return {index: x.to(device) for index, x in zip(needed, computed, strict=True)}
 
     def _accumulate(
         self,

@@ -1,6 +1,6 @@
 """Measures a model on some data. Each function gives one value per example or answer."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -45,15 +45,11 @@ def answer_lengths(examples: Sequence[Example]) -> np.ndarray:
 @torch.no_grad()
 def all_answer_values(policy: PolicyModel, model: Model, examples: Sequence[Example]) -> np.ndarray:
     """`answer_values` for any number of examples, in micro-batches: [example, answer]."""
-    forward_pass = policy.forward_pass
-
-    def compute(indices: list[int]) -> Iterable[tuple[int, list[float]]]:
-        values = answer_values(policy, model, [examples[index] for index in indices])
-        return zip(indices, values.tolist(), strict=True)
-
-    micro_batches = forward_pass.micro_batches(examples, range(len(examples)))
-    by_index = dict(forward_pass.distributed.map(compute, micro_batches))
-    return np.array([by_index[index] for index in range(len(examples))])
+    return np.array(
+        policy.forward_pass.map(
+            lambda batch: answer_values(policy, model, batch).tolist(), examples
+        )
+    )
 
 
 def sample_answers(
@@ -97,15 +93,12 @@ def kl_per_answer(policy: PolicyModel, examples: Sequence[Example]) -> np.ndarra
     """KL(π ‖ π_ref) over the whole vocabulary, summed along each answer that π gave: [answer]."""
     forward_pass = policy.forward_pass
 
-    def compute(indices: list[int]) -> Iterable[tuple[int, float]]:
-        batch = [examples[index] for index in indices]
+    def compute(batch: list[Example]) -> list[float]:
         with policy.reference() as reference_model:
             reference = forward_pass.token_outputs(reference_model, batch).logits
         outputs = forward_pass.token_outputs(policy.model, batch)
         blocks = zip(outputs.logits.split(KL_ROWS), reference.split(KL_ROWS), strict=True)
         kl = torch.cat([losses.kl_divergence(logits=a, reference_logits=b) for a, b in blocks])
-        return zip(indices, outputs.sum_by_answer(kl[outputs.places]).tolist(), strict=True)
+        return outputs.sum_by_answer(kl[outputs.places]).tolist()
 
-    micro_batches = forward_pass.micro_batches(examples, range(len(examples)))
-    by_index = dict(forward_pass.distributed.map(compute, micro_batches))
-    return np.array([by_index[index] for index in range(len(examples))])
+    return np.array(forward_pass.map(compute, examples))

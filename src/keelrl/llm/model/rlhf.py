@@ -91,20 +91,17 @@ class RLHFLearner:
         policy = self._policy
         forward_pass = policy.forward_pass
 
-        def compute(indices: list[int]) -> Iterable[tuple[int, Tensor]]:
-            batch = [answers[index] for index in indices]
+        def compute(batch: list[Example]) -> Iterable[Tensor]:
             with policy.reference() as reference_model:
                 reference = forward_pass.token_outputs(reference_model, batch).log_probs()
             outputs = forward_pass.token_outputs(policy.model, batch)
             stacked = torch.stack([outputs.log_probs(), reference, self._values(outputs)]).cpu()
-            return zip(indices, stacked.split(outputs.lengths, 1), strict=True)
+            return stacked.split(outputs.lengths, 1)
 
-        micro_batches = forward_pass.micro_batches(answers, range(len(answers)))
-        by_index = dict(self._distributed.map(compute, micro_batches))
+        by_answer = forward_pass.map(compute, answers)
         targets = []
         kl = 0.0
-        for index, reward in enumerate(rewards):
-            log_probs, reference, values = by_index[index]
+        for (log_probs, reference, values), reward in zip(by_answer, rewards, strict=True):
             # Every token pays the KL penalty, and the last one also earns the answer's reward.
             token_rewards = -self._method.beta * (log_probs - reference)
             token_rewards[-1] += reward - self._reward_mean
